@@ -1,0 +1,1 @@
+"""Compiled loops, and the policy for compiling and threading them."""

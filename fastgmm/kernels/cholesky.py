@@ -1,0 +1,92 @@
+"""Inverse Cholesky factors of many covariance matrices.
+
+LAPACK's results change with its thread count, its threads compete with ours, and calling it for
+each small matrix costs more than the arithmetic.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from fastgmm.kernels.compiler import array_type, kernel
+from fastgmm.kernels.host import PRODUCT_ROWS, round_up
+from fastgmm.kernels.pointer import carve, pointer
+from fastgmm.kernels.products import add_wide_products
+from fastgmm.kernels.simd import fma, lanes, load, store
+
+_OPERATIONS_PER_CALL = 10**9  # so that Ctrl-C is heard between calls
+
+
+@kernel()
+def cholesky_kernel() -> tuple[Callable[..., int], Any]:
+    """Build the function that runs a range of (matrix, panel) steps, and counts bad pivots."""
+
+    def cholesky(
+        matrices: np.ndarray,
+        factors: np.ndarray,
+        memory: np.ndarray,
+        width: int,
+        begin: int,
+        end: int,
+    ) -> int:
+        # Elimination turns the rows of [A | I] into those of [L^T | L^-1], a panel at a time.
+        # Rows start negated, so that the micro-kernel can add to them.
+        d, panels, pitch = matrices.shape[2], width // PRODUCT_ROWS, memory.shape[1]
+        work, _ = carve(pointer(memory), width * pitch)
+        step, failures = lanes(work), 0
+        for task in range(begin, end):
+            at, top = task // panels * d * d, task % panels * PRODUCT_ROWS
+            panel, bottom = work + top * pitch, min(top + PRODUCT_ROWS, d)
+            right = width + top + PRODUCT_ROWS
+            for i in range(top, bottom):
+                row = work + i * pitch
+                for j in range(pitch):
+                    row[j] = 0.0
+                for j in range(i, d):
+                    row[j] = -pointer(matrices)[at + i * d + j]
+                row[width + i] = -1.0
+            for j in range(top, width + top if top else 0, 2 * step):
+                above = work + max(j - width, 0) * pitch  # earlier rows of L^-1 are zero here
+                count = top - max(j - width, 0)
+                add_wide_products(above + top, above + j, pitch, count, panel + j, pitch)
+            for i in range(top, bottom):
+                row = work + i * pitch
+                pivot = -row[i]
+                for p in range(top, i):
+                    pivot -= work[p * pitch + i] * work[p * pitch + i]
+                failures += not 0 < pivot < math.inf
+                scale = -1 / math.sqrt(pivot) if 0 < pivot < math.inf else math.nan
+                for j in range(top, right, step):
+                    values = load(row + j, 0, 1, 1)
+                    for p in range(top, i):
+                        values = fma(
+                            work[p * pitch + i], load(work + (p * pitch + j), 0, 1, 1), values
+                        )
+                    store(row + j, 0, values * scale)
+                for j in range(d):
+                    pointer(factors)[at + i * d + j] = row[width + j] if j <= i else 0.0
+        return failures
+
+    writable = array_type(float, 4, readonly=False), array_type(float, 2, readonly=False)
+    return cholesky, (array_type(float, 4), *writable, *[types.intp] * 3)
+
+
+def inverse_cholesky(matrices: np.ndarray) -> tuple[np.ndarray, bool]:
+    """Return ``L^-1`` for each ``L L^T`` in a (B, C, D, D) array, and whether all exist.
+
+    The factor of a matrix that is not positive definite contains NaN.
+    """
+    n_models, n_matrices, d, _ = matrices.shape
+    width = round_up(d, PRODUCT_ROWS)
+    factors, memory = np.empty(matrices.shape), np.zeros((width + 1, 2 * width + 8))
+    steps = n_models * n_matrices * width // PRODUCT_ROWS
+    stride = max(_OPERATIONS_PER_CALL // (PRODUCT_ROWS * width * width), 1)
+    failures = 0
+    for begin in range(0, steps, stride):
+        failures += cholesky_kernel()(
+            matrices, factors, memory, width, begin, min(begin + stride, steps)
+        )
+    return factors, not failures

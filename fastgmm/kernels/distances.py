@@ -1,0 +1,104 @@
+"""Mahalanobis distances from a tile's rows to every component.
+
+Each kernel writes ``out[k * pitch + t] = offset[k] + gain[k] * distance**2`` for ``n`` rows, a
+whole number of strips. The mean is subtracted before anything is multiplied, so a component far
+from the origin loses no digits.
+"""
+
+from collections.abc import Callable
+
+from fastgmm.kernels.compiler import inner
+from fastgmm.kernels.host import PANEL, STRIP
+from fastgmm.kernels.layout import Plan
+from fastgmm.kernels.pointer import Pointer
+from fastgmm.kernels.simd import first_row, fma, lanes, load, load_scalars, roll, store, zeros
+
+
+def _axis_aligned(scaled: bool) -> Callable[..., None]:
+    @inner
+    def axis_aligned(
+        tile: Pointer,
+        means: Pointer,
+        scales: Pointer,
+        gains: Pointer,
+        out: Pointer,
+        n: int,
+        plan: Plan,
+    ) -> None:
+        width, pitch = plan.width, plan.pitch
+        for t in range(0, n, STRIP * lanes(tile)):
+            for k in range(0, plan.height, 2):
+                squares = zeros(tile, 2, STRIP)
+                for j in range(plan.n_features):
+                    x = load(tile + (j * pitch + t), 0, 1, STRIP)
+                    z = x - load_scalars(means + (k * width + j), width, 2)
+                    if scaled:
+                        z = z * load_scalars(scales + (k * width + j), width, 2)
+                    squares = fma(z, z, squares)
+                offset = load_scalars(gains + (plan.height + k), 1, 2)
+                store(
+                    out + (k * pitch + t),
+                    pitch,
+                    fma(squares, load_scalars(gains + k, 1, 2), offset),
+                )
+
+    return axis_aligned
+
+
+euclidean_distances = _axis_aligned(False)
+diagonal_distances = _axis_aligned(True)
+
+
+def _triangular(keep_coordinates: bool) -> Callable[..., None]:
+    @inner
+    def triangular(
+        tile: Pointer,
+        means: Pointer,
+        factors: Pointer,
+        gains: Pointer,
+        out: Pointer,
+        centred: Pointer,
+        n: int,
+        plan: Plan,
+    ) -> None:
+        """Compute ``y = factor (x - mean)``, PANEL coordinates at a time.
+
+        The factor is lower triangular, and stored in the order in which it is read. The panel
+        that is not full comes first, where it costs least.
+        """
+        d, pitch, strip = plan.n_features, plan.pitch, STRIP * lanes(tile)
+        for t in range(0, n, strip):
+            for k in range(1 if keep_coordinates else plan.n_components):
+                mean, factor = means + k * plan.width, factors + k * plan.factor_size
+                squares = zeros(tile, 1, STRIP)
+                for start in range(-(-d % PANEL), d, PANEL):
+                    y = zeros(tile, PANEL, STRIP)
+                    for i in range(start):
+                        z = load(centred + i * strip, 0, 1, STRIP)
+                        y = fma(load_scalars(factor, 1, PANEL), z, y)
+                        factor = factor + PANEL
+                    # Each step finishes the first row of y. Once this loop is unrolled, LLVM
+                    # drops the products on finished rows, which leaves just the triangle.
+                    for step in range(PANEL):
+                        j = start + step
+                        if j >= 0:
+                            z = load(tile + (j * pitch + t), 0, 1, STRIP)
+                            if not keep_coordinates:
+                                z = z - mean[j]
+                            if start + PANEL < d:
+                                store(centred + j * strip, 0, z)
+                            y = fma(load_scalars(factor, 1, PANEL), z, y)
+                            factor = factor + PANEL
+                            if keep_coordinates:
+                                store(out + (j * pitch + t), 0, first_row(y))
+                            else:
+                                squares = fma(first_row(y), first_row(y), squares)
+                        y = roll(y)
+                if not keep_coordinates:
+                    store(out + (k * pitch + t), 0, fma(squares, gains[k], gains[plan.height + k]))
+
+    return triangular
+
+
+full_distances = _triangular(False)
+whiten = _triangular(True)  # writes the tile of `factor x`, for components that share a factor

@@ -1,0 +1,178 @@
+"""What a sweep over rows takes and gives, and how its work is cut into tiles and blocks."""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+
+from fastgmm.kernels.compiler import array_type
+from fastgmm.kernels.host import CACHE_LINE, PANEL, PRODUCT_ROWS, STRIP, lanes_of, round_up
+
+# Shapes of scatter: D values per component, D x D per component, or D x D for all of them.
+DIAGONAL, FULL, POOLED = range(3)
+# What a sweep makes of the distances: responsibilities, the best component alone, or nothing.
+SOFT, HARD, DISTANCES = range(3)
+# A block's sums start with these two, and go on with its moments.
+LOG_LIKELIHOOD, ENTROPY, COUNTS = range(3)
+
+ROW_BATCH = 96  # rows per outer product, few enough for one operand to stay in L1
+
+
+class Rows(NamedTuple):
+    """A matrix in flat memory: cell (i, j) is ``values[i * row_stride + j * column_stride]``."""
+
+    values: np.ndarray
+    weights: np.ndarray  # (count,), or empty
+    count: int
+    row_stride: int
+    column_stride: int
+
+
+class Packed(NamedTuple):
+    """B models in the working precision, padded and ordered for the kernels.
+
+    A component's log-density is ``shift + offset + gain * |factor (x - origin - mean)|**2``.
+    """
+
+    origins: np.ndarray  # (B, width)
+    means: np.ndarray  # (B, height, width); already whitened if the scatter is pooled
+    centres: np.ndarray  # (B, height, width), about which moments are taken
+    factors: np.ndarray  # (B, matrices * factor_size)
+    coefficients: np.ndarray  # (B, 2, height): gains and offsets
+    shifts: np.ndarray  # (B,), float64
+
+
+class Outputs(NamedTuple):
+    """Per-row results under a single model. An empty array is not wanted."""
+
+    labels: np.ndarray  # (count,)
+    log_densities: np.ndarray  # (count,)
+    components: np.ndarray  # (count, K): responsibilities, or distances
+
+
+class Workspace(NamedTuple):
+    """Memory for one wave of blocks."""
+
+    sums: np.ndarray  # (blocks, B, size), float64
+    scratch: np.ndarray  # (workers, scratch_size), zero at first
+    indices: np.ndarray  # the next task, then a list of tile rows for each worker
+
+
+class Plan(NamedTuple):
+    """Sizes and switches of a sweep. They follow from the problem alone, never from threads."""
+
+    scatter: int
+    isotropic: int  # one scale per component, folded into its gain
+    assignment: int
+    moments: int  # whether to accumulate them
+    n_features: int
+    n_components: int
+    width: int  # n_features, padded
+    height: int  # n_components, padded
+    factor_size: int
+    tile_rows: int
+    pitch: int  # distance between a tile's features
+    row_pitch: int  # distance between rows, in the tile's row-major copy
+    sparse_rows: int  # a component with fewer rows in a tile takes its moments row by row
+    block_rows: int
+    sums_size: int
+    scratch_size: int
+    row_cost: int  # rough nanoseconds per 1,000 rows
+
+
+def _odd_lines(count: int, dtype: np.dtype) -> int:
+    """Pad to an odd number of cache lines, so that strided reads use every cache set."""
+    line = CACHE_LINE // dtype.itemsize
+    return (-(-count // line) | 1) * line
+
+
+def _sparse_share(scatter: int, d: int, lanes: int) -> float:
+    """Return the share of a tile's rows at which the two forms of moments cost the same."""
+    registers = -(-d // lanes)
+    if scatter == FULL:
+        by_column = d * (d + 10) / 3.2 / lanes
+        by_row = registers * (registers + 1) * lanes / 4 + 3 * registers + 14
+    else:
+        by_column, by_row = 1.5 * d / lanes, 3 * registers + 8
+    share = by_column / by_row
+    return share if share > 0.2 and d > PANEL and scatter != POOLED else 0.0
+
+
+@lru_cache(maxsize=256)
+def make_plan(
+    dtype: np.dtype,
+    scatter: int,
+    isotropic: bool,
+    assignment: int,
+    moments: bool,
+    n_rows: int,
+    d: int,
+    k: int,
+) -> Plan:
+    """Lay out a sweep of ``k`` components over ``n_rows x d`` values."""
+    lanes = lanes_of(dtype)
+    strip = STRIP * lanes
+    share = _sparse_share(scatter, d, lanes) if moments else 0.0
+    width = round_up(d, max(lanes, PRODUCT_ROWS) if share else PANEL)
+    height = round_up(k, 2)
+    panels = -(-d // PANEL)
+    factor_size = width if scatter == DIAGONAL else PANEL * PANEL * panels * (panels + 1) // 2
+    second_moments = {DIAGONAL: k * width, FULL: k * width**2, POOLED: width**2}[scatter]
+    operations = second_moments + k * (2 * d + 30) + 8 * d
+    row_cost = 200 * operations // lanes
+
+    # Blocks are the unit of parallel work and of summation order. They are long enough to pay for
+    # folding their sums, and short enough (0.2 s) for Ctrl-C to be heard between waves.
+    block_rows = min(max(-(-n_rows // (16 if n_rows < 2**17 else 64)), 512), 2**14)
+    block_rows = round_up(max(min(block_rows, n_rows, 2 * 10**11 // row_cost), 1), strip)
+    # Long tiles spread the cost of adding to the float64 sums; the limit keeps them in L2.
+    wanted = {DIAGONAL: 24, FULL: 48, POOLED: 12}[scatter] * lanes if moments else 2 * strip
+    longest = max(min(wanted, 2**19 // dtype.itemsize // height), strip)
+    tile_rows = round_up(-(-block_rows // -(-block_rows // longest)), strip)
+
+    pitch, row_pitch = _odd_lines(tile_rows, dtype), _odd_lines(width, dtype)
+    tiles = (3 * width + height + 4) * pitch + (tile_rows + 2 * ROW_BATCH) * row_pitch * bool(share)
+    return Plan(
+        scatter=scatter,
+        isotropic=int(isotropic),
+        assignment=assignment,
+        moments=int(moments),
+        n_features=d,
+        n_components=k,
+        width=width,
+        height=height,
+        factor_size=factor_size,
+        tile_rows=tile_rows,
+        pitch=pitch,
+        row_pitch=row_pitch,
+        sparse_rows=int(share * tile_rows),
+        block_rows=block_rows,
+        sums_size=COUNTS + moments * (k + k * width + second_moments),
+        scratch_size=tiles + 4 * CACHE_LINE,
+        row_cost=row_cost,
+    )
+
+
+PLAN_TYPE = types.NamedUniTuple(types.intp, len(Plan._fields), Plan)
+
+
+def packed_type(dtype: np.dtype) -> Any:
+    """Return Numba's type for `Packed`."""
+    arrays = [array_type(dtype, ndim, readonly=False) for ndim in (2, 3, 3, 2, 3)]
+    return types.NamedTuple([*arrays, array_type(float, readonly=False)], Packed)
+
+
+def sweep_types(dtype: np.dtype) -> tuple[Any, ...]:
+    """Return Numba's types for `Rows`, `Packed`, `Plan`, `Outputs` and `Workspace`."""
+
+    def writable(kind: Any, *arrays: tuple[Any, int]) -> Any:
+        return types.NamedTuple([array_type(*array, readonly=False) for array in arrays], kind)
+
+    return (
+        types.NamedTuple([array_type(dtype)] * 2 + [types.intp] * 3, Rows),
+        packed_type(dtype),
+        PLAN_TYPE,
+        writable(Outputs, (np.intp, 1), (dtype, 1), (dtype, 2)),
+        writable(Workspace, (float, 3), (dtype, 2), (np.intp, 1)),
+    )

@@ -1,0 +1,175 @@
+"""The fused pass over rows: distances, responsibilities and moments, one tile at a time.
+
+Fitting and prediction run this same kernel, with different switches in the plan.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba import prange, types
+
+from fastgmm.kernels.compiler import array_type, kernel
+from fastgmm.kernels.distances import (
+    diagonal_distances,
+    euclidean_distances,
+    full_distances,
+    whiten,
+)
+from fastgmm.kernels.host import STRIP
+from fastgmm.kernels.layout import (
+    DIAGONAL,
+    FULL,
+    HARD,
+    POOLED,
+    ROW_BATCH,
+    SOFT,
+    Outputs,
+    Packed,
+    Plan,
+    Rows,
+    Workspace,
+    sweep_types,
+)
+from fastgmm.kernels.moments import Buffers, tile_moments
+from fastgmm.kernels.pointer import carve, pointer, take_ticket
+from fastgmm.kernels.responsibilities import choose_best, normalise, rescale
+from fastgmm.kernels.simd import lanes
+from fastgmm.kernels.tiles import subtract_origin, transpose
+
+
+@kernel(passed=True)
+def sweep_kernel(dtype: np.dtype, scatter: int) -> tuple[Callable[..., None], Any]:
+    """Build the serial worker, which takes (block, model) tasks until none is left."""
+    diagonal, full, pooled = scatter == DIAGONAL, scatter == FULL, scatter == POOLED
+    moments = tile_moments(scatter)
+    epsilon = float(np.finfo(dtype).eps)
+    # Probabilities are kept down to underflow. Moments stop sooner, since products that are
+    # subnormal are a hundred times slower on some CPUs.
+    underflow = float(np.log(np.finfo(dtype).tiny)) + 0.5
+    moment_cutoff = 0.64 * underflow
+
+    def sweep(
+        rows: Rows, models: Packed, plan: Plan, out: Outputs, work: Workspace, worker: int
+    ) -> None:
+        d, n_components, width, pitch = plan.n_features, plan.n_components, plan.width, plan.pitch
+        row_pitch = plan.row_pitch if plan.sparse_rows else 0
+        tile, free = carve(pointer(work.scratch) + worker * plan.scratch_size, width * pitch)
+        centred, free = carve(free, width * pitch)
+        weighted, free = carve(free, width * pitch)
+        table, free = carve(free, plan.height * pitch)
+        weights, free = carve(free, pitch)
+        scales, free = carve(free, pitch)
+        per_row, free = carve(free, pitch)
+        row_tile, free = carve(free, plan.tile_rows * row_pitch)
+        row_centred, free = carve(free, ROW_BATCH * row_pitch)
+        row_weighted, free = carve(free, ROW_BATCH * row_pitch)
+        by_column, by_row = (
+            Buffers(tile, centred, weighted),
+            Buffers(row_tile, row_centred, row_weighted),
+        )
+        chosen = pointer(work.indices) + (1 + worker * plan.tile_rows)
+        n_blocks, n_models, _ = work.sums.shape
+        strip = STRIP * lanes(tile)
+
+        while True:
+            task = take_ticket(pointer(work.indices))
+            if task >= n_blocks * n_models:
+                return
+            model = task % n_models
+            sums = pointer(work.sums) + task * plan.sums_size
+            for i in range(plan.sums_size):
+                sums[i] = 0.0
+            origin = pointer(models.origins) + model * width
+            means = pointer(models.means) + model * plan.height * width
+            centres = pointer(models.centres) + model * plan.height * width
+            factors = pointer(models.factors) + model * models.factors.shape[1]
+            gains = pointer(models.coefficients) + model * 2 * plan.height
+            begin = task // n_models * plan.block_rows
+            end = min(begin + plan.block_rows, rows.count)
+
+            for start in range(begin, end, plan.tile_rows):
+                count = min(plan.tile_rows, end - start)
+                n = count + -count % strip  # the padding has no weight
+                source = pointer(rows.values) + start * rows.row_stride
+                transpose(source, rows.row_stride, rows.column_stride, count, d, tile, pitch)
+                for t in range(count):
+                    weights[t] = pointer(rows.weights)[start + t] if rows.weights.size else 1.0
+                for t in range(count, n):
+                    weights[t] = 0.0
+                subtract_origin(tile, origin, weights, n, plan)
+
+                if n_components == 1 and plan.moments and plan.assignment == HARD:
+                    for t in range(n):  # a single normal's moments need no distances
+                        table[t] = 0
+                elif diagonal:
+                    if plan.isotropic:
+                        euclidean_distances(tile, means, factors, gains, table, n, plan)
+                    else:
+                        diagonal_distances(tile, means, factors, gains, table, n, plan)
+                elif full:
+                    full_distances(tile, means, factors, gains, table, centred, n, plan)
+                elif pooled:
+                    whiten(tile, means, factors, gains, weighted, centred, n, plan)
+                    euclidean_distances(weighted, means, factors, gains, table, n, plan)
+
+                if plan.assignment == SOFT:
+                    cutoff = moment_cutoff if plan.moments else underflow
+                    normalise(table, weights, per_row, scales, sums, cutoff, n, plan)
+                else:
+                    choose_best(table, weights, per_row, sums, n, plan)
+
+                if out.labels.size:
+                    for t in range(count):
+                        pointer(out.labels)[start + t] = per_row[t]
+                if out.log_densities.size:
+                    shift = pointer(models.shifts)[model]
+                    for t in range(count):
+                        pointer(out.log_densities)[start + t] = per_row[t] + shift
+                if out.components.size:
+                    for k in range(n_components if plan.assignment == SOFT else 0):
+                        rescale(table + k * pitch, scales, n)
+                    target = pointer(out.components) + start * n_components
+                    transpose(table, pitch, np.intp(1), n_components, count, target, n_components)
+                if plan.moments:
+                    factor = scales if plan.assignment == SOFT else weights
+                    share = epsilon / (start + count - begin)
+                    moments(by_column, by_row, table, factor, centres, chosen, sums, share, n, plan)
+
+    return sweep, (*sweep_types(dtype), types.intp)
+
+
+@kernel(parallel=True)
+def parallel_driver(dtype: np.dtype) -> tuple[Callable[..., None], Any]:
+    """Build the driver that runs one worker on each of Numba's threads.
+
+    The worker is an argument, so the serial and the parallel path run the very same machine code,
+    and it is not compiled a second time.
+    """
+
+    def parallel_sweep(
+        sweep: Any,
+        rows: Rows,
+        models: Packed,
+        plan: Plan,
+        out: Outputs,
+        work: Workspace,
+        workers: int,
+    ) -> None:
+        for worker in prange(workers):
+            sweep(rows, models, plan, out, work, np.intp(worker))
+
+    arguments = (*sweep_types(dtype), types.intp)
+    return parallel_sweep, (types.FunctionType(types.void(*arguments)), *arguments)
+
+
+@kernel()
+def fold_kernel() -> tuple[Callable[..., None], Any]:
+    """Build the function that adds each block's sums to the totals, strictly in block order."""
+
+    def fold(sums: np.ndarray, totals: np.ndarray) -> None:
+        for block in range(sums.shape[0]):
+            for i in range(totals.size):
+                pointer(totals)[i] += pointer(sums)[block * totals.size + i]
+
+    return fold, (array_type(float, 3), array_type(float, 2, readonly=False))

@@ -1,0 +1,76 @@
+"""Threading policy: how many threads a call may use, and which pool is safe to run them on.
+
+Numba's pool is the normal path. GNU OpenMP dies in a forked child, and the workqueue layer aborts
+when two threads enter it, so there the same workers run on short-lived Python threads.
+"""
+
+import os
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core import config
+
+_PID_AT_IMPORT = os.getpid()
+_FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC
+
+
+@cache
+def _is_forked(pid: int) -> bool:
+    """Say whether this process is a fork, even one made before we were imported."""
+    with suppress(OSError):
+        flags = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]
+        if int(flags) & _FORKED_WITHOUT_EXEC:
+            return True
+    return pid != _PID_AT_IMPORT
+
+
+def count_threads(n_jobs: int | None) -> int:
+    """Resolve ``n_jobs`` as joblib does, but with None for every core that we may use."""
+    pool_size: int = getattr(config, "NUMBA_NUM_THREADS")  # noqa: B009 - set at run time
+    if n_jobs is not None and n_jobs > 0:
+        return min(n_jobs, pool_size)
+    from joblib import cpu_count  # knows affinity and cgroup quotas; slow to import
+
+    available = min(cpu_count(), pool_size)
+    outer_level = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    if outer_level.isdecimal() and int(outer_level) > 0:
+        available = min(available, int(outer_level))
+    return available if n_jobs is None else max(available + 1 + n_jobs, 1)
+
+
+def may_start_pool() -> bool:
+    """Say whether a ``parallel=True`` function may be loaded, which starts Numba's pool."""
+    return not _is_forked(os.getpid())
+
+
+def _pool_is_safe() -> bool:
+    # Another thread may be inside the workqueue with code that is not ours, so no lock would do.
+    return numba.threading_layer() != "workqueue" or len(sys._current_frames()) == 1
+
+
+def run_workers(
+    worker: Callable[..., None], args: tuple[Any, ...], count: int, driver: Any
+) -> None:
+    """Call ``worker(*args, i)`` for each ``i < count`` at once, through ``driver`` if it is safe."""
+    if count == 1:
+        worker(*args, 0)
+    elif driver is not None and _pool_is_safe():
+        callers_count = numba.get_num_threads()
+        try:
+            numba.set_num_threads(count)
+            driver(worker, *args, count)
+        finally:
+            numba.set_num_threads(callers_count)
+    else:
+        helpers = [threading.Thread(target=worker, args=(*args, i)) for i in range(1, count)]
+        for helper in helpers:
+            helper.start()
+        worker(*args, 0)
+        for helper in helpers:
+            helper.join()

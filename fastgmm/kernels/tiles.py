@@ -1,0 +1,57 @@
+"""Moving rows into and out of tiles.
+
+A tile holds a few hundred rows feature by feature, ``tile[j * pitch + t]``, so that a register
+holds one feature of several rows whatever the number of features.
+"""
+
+from fastgmm.kernels.compiler import inner
+from fastgmm.kernels.host import PANEL
+from fastgmm.kernels.layout import Plan
+from fastgmm.kernels.pointer import Pointer
+from fastgmm.kernels.simd import lanes, load, load_transposed, store, where_greater
+
+
+@inner
+def transpose(
+    source: Pointer,
+    row_stride: int,
+    column_stride: int,
+    m: int,
+    n: int,
+    target: Pointer,
+    pitch: int,
+) -> None:
+    """Copy cell (i, j) of an ``m x n`` matrix to ``target[j * pitch + i]``.
+
+    Callers write ``np.intp(1)`` for a stride, since Numba would compile anew for a literal.
+    """
+    step = lanes(source)
+    done = 0
+    if row_stride == 1:
+        done = m - m % step
+        for j in range(n):
+            for i in range(0, done, step):
+                store(target + (j * pitch + i), 0, load(source + (j * column_stride + i), 0, 1, 1))
+    elif column_stride == 1 and n >= PANEL:
+        done = m - m % step
+        for i in range(0, done, step):
+            for panel in range(0, n, PANEL):
+                j = min(panel, n - PANEL)  # the last panel overlaps, to stay inside the row
+                block = load_transposed(source + (i * row_stride + j), row_stride)
+                store(target + (j * pitch + i), pitch, block)
+    for j in range(n if done < m else 0):
+        for i in range(done, m):
+            target[j * pitch + i] = source[i * row_stride + j * column_stride]
+
+
+@inner
+def subtract_origin(tile: Pointer, origin: Pointer, weights: Pointer, n: int, plan: Plan) -> None:
+    """Subtract ``origin`` from ``n`` rows, and move the rows without weight onto it.
+
+    They are multiplied by zero, which tames any finite value but lets NaN through to be reported.
+    """
+    for j in range(plan.n_features):
+        feature, value = tile + j * plan.pitch, origin[j]
+        for t in range(0, n, lanes(tile)):
+            x = load(feature + t, 0, 1, 1)
+            store(feature + t, 0, where_greater(load(weights + t, 0, 1, 1), 0, x - value, x * 0))
