@@ -1,0 +1,172 @@
+"""Readers give any slice of an array or a data frame as floats, without converting the rest."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
+
+class Reader(ABC):
+    """A matrix of real numbers, in whatever form the user holds it."""
+
+    shape: tuple[int, int]
+    dtype: np.dtype  # float32 if all values are, and float64 otherwise
+    names: list[Any] | None = None
+
+    @abstractmethod
+    def _convert(self, start: int, stop: int, dtype: np.dtype) -> np.ndarray: ...
+
+    @abstractmethod
+    def _cells(self, start: int, stop: int, column: int) -> Iterable[Any]: ...
+
+    def view(self, dtype: np.dtype) -> np.ndarray | None:
+        """Return all rows as a matrix that the kernels can read in place, if there is one."""
+        return None
+
+    def describe_cell(self, row: int, column: int) -> str:
+        """Name a cell for an error message."""
+        name = "" if self.names is None else f" ({self.names[column]!r})"
+        return f"row {row}, column {column}{name}"
+
+    def read(self, start: int, stop: int, dtype: np.dtype) -> np.ndarray:
+        """Return some rows as a matrix that the kernels can read."""
+        try:
+            matrix = self._convert(start, stop, dtype)
+        except (TypeError, ValueError):
+            for column in range(self.shape[1]):
+                for row, cell in enumerate(self._cells(start, stop, column), start):
+                    try:
+                        float(np.nan if cell is None else cell)
+                    except (TypeError, ValueError) as error:
+                        place = self.describe_cell(row, column)
+                        message = f"X has {cell!r} at {place}, which is not a real number: {error}"
+                        raise type(error)(message) from None
+            raise
+        return matrix if _is_readable(matrix, dtype) else matrix.copy()
+
+
+def _is_readable(matrix: np.ndarray, dtype: np.dtype) -> bool:
+    flags = matrix.flags
+    if matrix.dtype != dtype or not flags.aligned:
+        return False
+    return flags.c_contiguous or all(s >= 0 and s % dtype.itemsize == 0 for s in matrix.strides)
+
+
+class ArrayReader(Reader):
+    """A NumPy array or memmap. Masked cells read as NaN."""
+
+    def __init__(self, array: np.ndarray, mask: np.ndarray | None = None) -> None:
+        self._array, self._mask, self.shape = array, mask, array.shape
+        self.dtype = FLOAT32 if array.dtype.type is np.float32 else FLOAT64
+
+    def view(self, dtype: np.dtype) -> np.ndarray | None:
+        """Return the array itself, if it needs no conversion."""
+        return self._array if self._mask is None and _is_readable(self._array, dtype) else None
+
+    def _convert(self, start: int, stop: int, dtype: np.dtype) -> np.ndarray:
+        matrix = self._array[start:stop].astype(dtype, copy=False)
+        return matrix if self._mask is None else np.where(self._mask[start:stop], np.nan, matrix)
+
+    def _cells(self, start: int, stop: int, column: int) -> Iterable[Any]:
+        return self._array[start:stop, column]
+
+
+class _FrameReader(Reader):
+    def __init__(self, frame: Any, names: list[Any], dtype: np.dtype) -> None:
+        self._frame, self.shape, self.names, self.dtype = frame, frame.shape, names, dtype
+
+
+class PandasReader(_FrameReader):
+    """A pandas frame. One that holds a single block of floats is sliced without a copy."""
+
+    def _convert(self, start: int, stop: int, dtype: np.dtype) -> np.ndarray:
+        rows = self._frame if stop - start == self.shape[0] else self._frame.iloc[start:stop]
+        try:
+            return rows.to_numpy(dtype)
+        except TypeError:  # pd.NA; naming its replacement up front would force a copy
+            return rows.to_numpy(dtype, na_value=np.nan)
+
+    def _cells(self, start: int, stop: int, column: int) -> Iterable[Any]:
+        return self._frame.iloc[start:stop, column]
+
+
+class ColumnReader(_FrameReader):
+    """A Polars or Arrow table, read a column at a time: their thread pools hang after a fork."""
+
+    def _convert(self, start: int, stop: int, dtype: np.dtype) -> np.ndarray:
+        columns = np.empty((self.shape[1], stop - start), dtype)
+        for j, column in enumerate(columns):
+            column[...] = self._cells(start, stop, j)
+        return columns.T
+
+    def _cells(self, start: int, stop: int, column: int) -> np.ndarray:
+        assert self.names is not None
+        return np.asarray(self._frame[self.names[column]].slice(start, stop - start))
+
+
+def _open_frame(X: Any) -> Reader | None:
+    import narwhals.stable.v2 as nw  # slow to import, and arrays do not need it
+
+    if type(X).__name__ == "RecordBatch":
+        import pyarrow
+
+        X = pyarrow.Table.from_batches([X])
+    frame = nw.from_native(X, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise TypeError(f"X is a lazy frame ({type(X).__name__}); collect it first.")
+    if not isinstance(frame, nw.DataFrame):
+        return None
+    schema, is_pandas = frame.schema, frame.implementation.is_pandas_like()
+    for column, (name, kind) in enumerate(schema.items()):
+        if kind.is_numeric() or kind == nw.Boolean:
+            continue
+        # pandas can hold numbers as objects, categories or float16; reading them will tell.
+        if is_pandas and kind in (nw.Object, nw.Unknown, nw.Categorical, nw.Enum):
+            native = X.dtypes.iloc[column]
+            if (
+                getattr(native, "categories", np.empty(0, native.base)).dtype.kind in "biuf"
+                or kind == nw.Object
+            ):
+                continue
+        what = "text" if kind == nw.String else X.dtypes.iloc[column] if is_pandas else kind
+        raise ValueError(
+            f"X's column {column} ({name!r}) holds {what}, not real numbers. Drop it or encode it."
+        )
+    dtype = FLOAT32 if all(kind == nw.Float32 for kind in schema.values()) else FLOAT64
+    return (PandasReader if is_pandas else ColumnReader)(X, list(schema), dtype)
+
+
+def _open_array(X: Any) -> Reader:
+    if hasattr(X, "nnz") and hasattr(X, "toarray"):
+        raise TypeError("Sparse input is not supported. Pass dense rows, such as X.toarray().")
+    array = np.asarray(X)
+    if array.dtype.kind == "c":
+        raise ValueError("Complex data not supported: X must hold real numbers.")
+    if array.ndim != 2:
+        raise ValueError(
+            f"Expected 2D array, got {array.ndim}D array of shape {array.shape} instead. Reshape "
+            "your data with X.reshape(-1, 1) for one feature, or X.reshape(1, -1) for one row."
+        )
+    if array.dtype.kind in "SUT":
+        ArrayReader(array).read(
+            0, min(len(array), 10_000), FLOAT64
+        )  # names a word, if it meets one
+        raise ValueError(f"X holds text (dtype {array.dtype}), not real numbers.")
+    if array.dtype.kind not in "biufO":
+        raise ValueError(f"X holds {array.dtype}, not real numbers.")
+    masked = isinstance(X, np.ma.MaskedArray) and X.mask is not np.ma.nomask
+    return ArrayReader(array, X.mask if masked else None)
+
+
+def open_reader(X: Any) -> Reader:
+    """Return a reader for ``X``, or raise an error that says why it is not a numeric matrix."""
+    reader = (None if isinstance(X, np.ndarray | list | tuple) else _open_frame(X)) or _open_array(
+        X
+    )
+    if 0 in reader.shape:
+        what = "sample(s)" if reader.shape[0] == 0 else "feature(s)"
+        raise ValueError(f"X has 0 {what} (shape={reader.shape}) while a minimum of 1 is required.")
+    return reader

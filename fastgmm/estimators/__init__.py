@@ -1,0 +1,1 @@
+"""The public classes: parameters, input checks and fitted attributes."""

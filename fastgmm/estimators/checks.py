@@ -1,0 +1,160 @@
+"""Checks of parameters. Each returns the value in the form that the library uses."""
+
+import math
+import os
+from collections.abc import Collection
+from contextlib import suppress
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fastgmm.data.table import Random
+from fastgmm.model.families import FAMILIES, Family
+from fastgmm.model.mixture import factorise
+
+_MATRIX_COPIES = 12  # at a fit's peak: models, factors, statistics, block sums and attributes
+
+
+def refuse(name: str, value: Any, expected: str) -> ValueError:
+    """Return the error for a parameter that is not what is ``expected``."""
+    return ValueError(f"The {name!r} parameter must be {expected}. Got {value!r} instead.")
+
+
+def integer(name: str, value: Any, least: int) -> int:
+    """Check an integer with a lower bound."""
+    if not (type(value) is int or isinstance(value, Integral)) or value < least:
+        raise refuse(name, value, f"an integer of at least {least}")
+    return int(value)
+
+
+def number_or_auto(name: str, value: Any) -> float | None:
+    """Check a finite number of at least zero, or ``"auto"``, which gives None."""
+    if isinstance(value, str) and value == "auto":
+        return None
+    if not isinstance(value, float | Real) or not 0 <= float(value) < math.inf:
+        raise refuse(name, value, "'auto' or a finite number of at least 0")
+    return float(value)
+
+
+def option(name: str, value: Any, options: Collection[str]) -> str:
+    """Check one of some strings."""
+    if not isinstance(value, str) or value not in options:
+        raise refuse(name, value, "one of " + ", ".join(map(repr, options)))
+    return value
+
+
+def family(value: Any) -> Family:
+    """Check ``covariance_type``."""
+    return FAMILIES[option("covariance_type", value, FAMILIES)]
+
+
+def n_samples(value: Any) -> int:
+    """Check the number of rows to draw."""
+    if not isinstance(value, Integral) or value < 1:
+        raise ValueError(
+            f"Invalid value for 'n_samples': {value!r}. It must be a positive integer."
+        )
+    return int(value)
+
+
+def n_jobs(value: Any) -> int | None:
+    """Check ``n_jobs``."""
+    if value is not None and (not isinstance(value, Integral) or value == 0):
+        raise refuse("n_jobs", value, "None or an integer other than 0")
+    return None if value is None else int(value)
+
+
+def generator(value: Any) -> np.random.Generator:
+    """Check ``random_state``. None gives fresh entropy, and never NumPy's global generator."""
+    if isinstance(value, np.random.RandomState):
+        return np.random.default_rng(value.randint(2**31, size=4))
+    is_seed = isinstance(value, Integral) and 0 <= int(value) < 2**32
+    if not (is_seed or value is None or isinstance(value, np.random.Generator)):
+        expected = "None, an integer in [0, 2**32), a RandomState or a Generator"
+        raise refuse("random_state", value, expected)
+    return np.random.default_rng(value)
+
+
+def scikit_learn_stream(value: Any) -> Random:
+    """Check ``random_state``, and give the numbers that scikit-learn would draw from it."""
+    if isinstance(value, np.random.RandomState):
+        return value
+    rng = generator(value)
+    return np.random.RandomState(int(value)) if isinstance(value, Integral) else rng
+
+
+def array(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """Check an array of finite numbers, and return a float64 copy."""
+    try:
+        if np.iscomplexobj(value):
+            raise TypeError("it is complex")
+        result = np.array(value, float, order="C")
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"The parameter {name!r} should be an array of real numbers: {error}"
+        ) from None
+    if result.shape != shape:
+        raise ValueError(
+            f"The parameter {name!r} should have the shape of {shape}, but got {result.shape}"
+        )
+    if not np.isfinite(result).all():
+        raise ValueError(f"The parameter {name!r} should not contain NaN or infinity")
+    return result
+
+
+def weights(value: Any, k: int) -> np.ndarray:
+    """Check mixing weights, and return a batch of one."""
+    result = array("weights", value, (k,))
+    if result.min() < 0 or result.max() > 1:
+        raise ValueError(
+            "The parameter 'weights' should be in the range [0, 1], but got "
+            f"max value {result.max():.5f}, min value {result.min():.5f}"
+        )
+    if abs(result.sum() - 1) > 1e-6:
+        raise ValueError(
+            f"The parameter 'weights' should be normalized, but got sum(weights) = {result.sum():.5f}"
+        )
+    return result[None]
+
+
+def matrices(
+    kind: str, value: Any, family: Family, k: int, d: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Check covariances or precisions, and return them and their factors as batches of one."""
+    name = f"{family.name} {kind}"
+    result = family.from_public(array(name, value, family.public_shape(k, d)), k, d)
+    symmetric = True
+    if not family.diagonal:
+        mirrored, spreads = result.swapaxes(2, 3), np.sqrt(np.abs(result.diagonal(0, 2, 3)))
+        symmetric = bool((np.abs(result - mirrored) <= 1e-5 * family.outer(spreads)).all())
+        result = np.ascontiguousarray((result + mirrored) / 2)
+    factors, sound = factorise(result)
+    if not (symmetric and sound):
+        needed = "positive" if family.diagonal else "symmetric, positive-definite"
+        raise ValueError(f"{name!r} should be {needed}")
+    return result, factors
+
+
+def _memory_limit() -> float:
+    """Return the bytes of memory that this machine, or this container, has."""
+    limits = [math.inf]
+    with suppress(AttributeError, ValueError):  # no sysconf on Windows
+        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    for name in "memory.max", "memory/memory.limit_in_bytes":
+        with suppress(OSError, ValueError):
+            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    return min(limits)
+
+
+def fits_in_memory(family: Family, k: int, d: int) -> None:
+    """Refuse a model that could not be fitted in this machine's memory."""
+    needed = 8 * _MATRIX_COPIES * (math.prod(family.shape(k, d)) + k * d)
+    if needed > 2**27 and needed > (limit := _memory_limit()):
+        advice = "" if family.diagonal else "covariance_type='diag', "
+        raise MemoryError(
+            f"Fitting {k} component(s) with {family.name} covariance to {d:,} features needs about "
+            f"{needed / 1e9:,.1f} GB of memory, and there are {limit / 1e9:,.1f} GB. "
+            f"Use {advice}fewer features or fewer components."
+        )

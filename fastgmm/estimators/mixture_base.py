@@ -1,0 +1,169 @@
+"""A fitted mixture's attributes, and everything that can be computed from them."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from fastgmm.data.passes import Result, accumulate, evaluate, likelihood_and_entropy
+from fastgmm.data.readers import FLOAT32, FLOAT64
+from fastgmm.data.table import Table
+from fastgmm.estimators import checks
+from fastgmm.estimators.base import DensityEstimator
+from fastgmm.fitting.criteria import information_criterion
+from fastgmm.model.families import Family
+from fastgmm.model.mixture import Densities, Mixture, factorise, gram, log_weights
+from fastgmm.model.sampling import draw
+
+
+def model_attributes(mixture: Mixture, factors: np.ndarray, dtype: np.dtype) -> dict[str, Any]:
+    """Return scikit-learn's attributes for one model, and the float64 values behind them."""
+    family, k = mixture.family, mixture.weights.shape[1]
+    upper = factors if family.diagonal else factors.swapaxes(2, 3)
+    exact = {
+        "weights_": mixture.weights[0],
+        "means_": mixture.means[0],
+        "covariances_": family.to_public(mixture.covariances[0], k),
+        "precisions_cholesky_": family.to_public(upper[0], k),
+    }
+    shown = {**exact, "precisions_": family.to_public(gram(factors)[0], k)}
+    # Variances beyond float32's range are shown in float64, and not as zero or infinity.
+    if dtype == FLOAT32 and max(shown["covariances_"].max(), shown["precisions_"].max()) < 1e37:
+        return {"_exact": exact} | {name: value.astype(dtype) for name, value in shown.items()}
+    return {"_exact": {}, **shown}
+
+
+@lru_cache(maxsize=8)
+def _above_diagonal(d: int) -> np.ndarray:
+    return np.flatnonzero(~np.tri(d, dtype=bool))
+
+
+def _lower_factors(roots: np.ndarray) -> np.ndarray:
+    """Convert ``precisions_cholesky_``. One set by hand may be any R with ``R R^T`` the precision."""
+    factors, d = np.ascontiguousarray(roots.swapaxes(2, 3)), roots.shape[-1]
+    if np.count_nonzero(factors.reshape(-1, d * d).take(_above_diagonal(d), axis=1)):
+        covariances = gram(factorise(gram(factors))[0])
+        return factorise(covariances)[0]
+    return factors
+
+
+class MixtureEstimator(DensityEstimator):
+    """Predictions, scores and samples of a Gaussian mixture."""
+
+    covariance_type: Any
+    random_state: Any
+    weights_: np.ndarray
+    means_: np.ndarray
+    covariances_: np.ndarray
+    precisions_: np.ndarray
+    precisions_cholesky_: np.ndarray
+
+    def __sklearn_is_fitted__(self) -> bool:
+        """Say whether there is a model, fitted or assigned by hand."""
+        return hasattr(self, "means_")
+
+    def _family(self) -> Family:
+        return checks.family(self.covariance_type)
+
+    def _parameter(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
+        """Return an attribute in float64: its exact value, unless the user has changed it."""
+        shown, exact = np.asarray(getattr(self, name)), getattr(self, "_exact", {}).get(name)
+        if shown.shape != shape:
+            raise ValueError(
+                f"{name} has shape {shown.shape}, but means_ and covariance_type call for {shape}. "
+                "After a change of covariance_type, fit again without warm_start."
+            )
+        if (
+            exact is not None
+            and exact.shape == shape
+            and exact.astype(shown.dtype).tobytes() == shown.tobytes()
+        ):
+            return exact
+        return np.ascontiguousarray(shown, float)
+
+    def _parameters(self, matrices: str) -> tuple[Family, np.ndarray, np.ndarray, np.ndarray]:
+        """Return the family, and as batches of one the weights, means and named matrices."""
+        self._require_fitted()
+        family, (k, d) = self._family(), np.shape(self.means_)
+        weights, means = self._parameter("weights_", (k,)), self._parameter("means_", (k, d))
+        public = self._parameter(matrices, family.public_shape(k, d))
+        return family, weights[None], means[None], family.from_public(public, k, d)
+
+    def _mixture(self) -> Mixture:
+        return Mixture(*self._parameters("covariances_"))
+
+    def _densities(self) -> Densities:
+        family, weights, means, factors = self._parameters("precisions_cholesky_")
+        if not family.diagonal:
+            factors = _lower_factors(factors)
+        return Densities(family, log_weights(weights), means, factors)
+
+    def _prepare(self, X: Any, sample_weight: Any = None) -> tuple[Table, Densities, np.dtype]:
+        densities, table = self._densities(), self._open(X, sample_weight)
+        self._match_columns(table, densities.means.shape[2])
+        single = table.dtype == FLOAT32 and np.asarray(self.means_).dtype == FLOAT32
+        return table, densities, FLOAT32 if single else FLOAT64
+
+    def _evaluate(self, X: Any, result: Result) -> np.ndarray:
+        table, densities, dtype = self._prepare(X)
+        return evaluate(table, densities, result, dtype)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the most probable component of each row of X, (N, D) to (N,)."""
+        return self._evaluate(X, "labels")
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return each component's probability for each row of X, (N, D) to (N, K)."""
+        return self._evaluate(X, "probabilities")
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """Return the log-density of each row of X, (N, D) to (N,)."""
+        return self._evaluate(X, "log_densities")
+
+    def mahalanobis(self, X: Any) -> np.ndarray:
+        """Return each row's squared Mahalanobis distance to each component, (N, D) to (N, K)."""
+        return self._evaluate(X, "distances")
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Return the mean log-density of the rows of X. ``y`` is ignored."""
+        table, densities, dtype = self._prepare(X, sample_weight)
+        return likelihood_and_entropy(table, densities, dtype)[0] / table.total_weight
+
+    def _n_parameters(self) -> int:
+        return self._family().n_parameters(*np.shape(self.means_))
+
+    def _criterion(self, name: str, X: Any, sample_weight: Any) -> float:
+        table, densities, dtype = self._prepare(X, sample_weight)
+        totals = likelihood_and_entropy(table, densities, dtype)
+        return information_criterion(name, *totals, self._n_parameters(), table.total_weight)
+
+    def aic(self, X: Any, sample_weight: Any = None) -> float:
+        """Return Akaike's information criterion on X. Lower is better."""
+        return self._criterion("aic", X, sample_weight)
+
+    def bic(self, X: Any, sample_weight: Any = None) -> float:
+        """Return the Bayesian information criterion on X. Lower is better."""
+        return self._criterion("bic", X, sample_weight)
+
+    def icl(self, X: Any, sample_weight: Any = None) -> float:
+        """Return the BIC plus twice the entropy of the responsibilities. Lower is better."""
+        return self._criterion("icl", X, sample_weight)
+
+    def mean_gradient(self, X: Any, sample_weight: Any = None) -> np.ndarray:
+        """Return the gradient of X's total log-likelihood in the means, (K, D)."""
+        table, densities, dtype = self._prepare(X, sample_weight)
+        statistics = accumulate(table.in_float64(), densities)
+        pulls = (statistics.counts[..., None] * (statistics.means - densities.means))[0, ..., None]
+        precisions = densities.precisions()[0]
+        return (precisions * pulls if densities.family.diagonal else precisions @ pulls)[
+            ..., 0
+        ].astype(dtype)
+
+    def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        """Draw rows in random order, (n_samples, D), and return them with their components.
+
+        Without a ``random_state``, the estimator's own is used.
+        """
+        mixture = self._mixture()
+        rng = checks.generator(self.random_state if random_state is None else random_state)
+        return draw(mixture, checks.n_samples(n_samples), rng)

@@ -1,0 +1,38 @@
+"""Filling the cache of compiled kernels ahead of time."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from fastgmm.estimators import checks
+from fastgmm.kernels import cholesky, estimation, pacing, packing, seeding, sweep, threads
+from fastgmm.model.families import DIAG, FAMILIES
+
+
+def warmup(
+    dtypes: Iterable[Any] = ("float64", "float32"),
+    covariance_types: Iterable[str] = tuple(FAMILIES),
+) -> None:
+    """Compile and cache all that fits and predictions need, for instance in a container image.
+
+    float32 rows also need the float64 kernels when a model is ill-conditioned.
+    """
+    scatters = {DIAG.scatter} | {checks.family(name).scatter for name in covariance_types}
+    names = [
+        checks.option("dtypes", np.dtype(dtype).name, ("float64", "float32")) for dtype in dtypes
+    ]
+    for build in (
+        cholesky.cholesky_kernel,
+        estimation.estimate_kernel,
+        pacing.pace_kernel,
+        sweep.fold_kernel,
+    ):
+        build()
+    for dtype in map(np.dtype, names):
+        for build in packing.pack_kernel, packing.centre_kernel, seeding.seeding_kernel:
+            build(dtype)
+        for scatter in scatters:
+            sweep.sweep_kernel(dtype, scatter)
+        if threads.may_start_pool():
+            sweep.parallel_driver(dtype)

@@ -1,0 +1,165 @@
+"""Moves that change the number of components, worked out from the parameters alone."""
+
+import numpy as np
+
+from fastgmm.data.passes import evaluate
+from fastgmm.data.readers import FLOAT64
+from fastgmm.data.table import Table
+from fastgmm.model.families import DIAG, Family, diagonals
+from fastgmm.model.mixture import Densities, Mixture, factorise
+
+_NEIGHBOURS = 5  # the components with which each may be merged
+_SPLIT_DISTANCE = 0.75  # from the parent's mean, in standard deviations
+
+
+def _pick(mixture: Mixture, models: np.ndarray, components: np.ndarray) -> Mixture:
+    """Return copies of the components ``[models, components]``, which broadcast to (B, K)."""
+    at = models * mixture.weights.shape[1] + components
+    weights, means, covariances = (array.reshape(-1, *array.shape[2:]) for array in mixture.arrays)
+    matrices = covariances.take(models if mixture.family.shared else at, axis=0)
+    return Mixture(mixture.family, weights.take(at), means.take(at, axis=0), matrices)
+
+
+def _log_volumes(covariances: np.ndarray) -> np.ndarray:
+    """Return half the log-determinant of each (B, C, D, E) matrix."""
+    return -np.log(diagonals(factorise(covariances)[0])).sum(axis=-1)
+
+
+def _times(family: Family, covariances: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    return (
+        covariances[..., 0] * vectors
+        if family.diagonal
+        else (covariances * vectors[..., None, :]).sum(-1)
+    )
+
+
+def split(
+    mixture: Mixture, count: int, n_variants: int, variances: np.ndarray, rng: np.random.Generator
+) -> Mixture:
+    """Return variants of one model, each with ``count`` components cut in two.
+
+    Heavy, wide components are the likeliest to be cut, in a random direction that leans towards
+    their longest axis in units of ``variances``.
+    """
+    family, (_, k, d) = mixture.family, mixture.means.shape
+    appeal = np.log(mixture.weights) + _log_volumes(mixture.covariances) * min(2 / d, 1) ** 0.5
+    parents = np.argsort(-appeal - rng.gumbel(size=(n_variants, k)), axis=1)[:, :count]
+    components = np.concatenate([np.broadcast_to(np.arange(k), (n_variants, k)), parents], axis=1)
+    result = _pick(mixture, np.zeros((n_variants, 1), np.intp), components)
+    weights, means, covariances = result.arrays
+
+    cut = covariances if family.shared else covariances[:, k:]
+    normals = (
+        _times(family, cut, rng.standard_normal((n_variants, count, d)) / np.sqrt(variances))
+        / variances
+    )
+    offsets = _times(family, cut, normals)
+    offsets *= _SPLIT_DISTANCE / np.sqrt((offsets * normals).sum(axis=-1, keepdims=True))
+    first = np.arange(n_variants)[:, None], parents
+    weights[:, k:] /= 2
+    weights[first] /= 2
+    means[:, k:] += offsets
+    means[first] -= offsets
+    if not family.shared:
+        cut -= family.outer(offsets)
+        covariances[first] = cut
+    return result
+
+
+def insert(mixture: Mixture, points: np.ndarray, weight: float) -> Mixture:
+    """Return one model with a light component, shaped like its heaviest, added at each point."""
+    k = mixture.weights.shape[1]
+    components = np.append(np.arange(k), np.full(len(points), mixture.weights.argmax()))
+    result = _pick(mixture, np.zeros((1, 1), np.intp), components[None])
+    result.weights[0, k:], result.means[0, k:] = weight, points
+    result.weights[...] /= result.weights.sum()
+    return result
+
+
+def _neighbours(means: np.ndarray, variances: np.ndarray, table: Table) -> np.ndarray:
+    """Return the (B, K, M) components whose means are nearest to each one's."""
+    n_models, k, _ = means.shape
+    if k - 1 <= _NEIGHBOURS:
+        return np.broadcast_to((np.arange(k)[:, None] + np.arange(1, k)) % k, (n_models, k, k - 1))
+    nearest = np.empty((n_models, k, _NEIGHBOURS), np.intp)
+    for points, found in zip(means, nearest, strict=True):
+        scaled = ((points - np.median(points, axis=0)) / np.sqrt(variances)).clip(-1e15, 1e15)
+        densities = Densities.nearest_mean(DIAG, scaled[None], np.ones(len(variances)))
+        rows = table.with_rows(scaled.astype(table.dtype), None)
+        rows.coarse_share = 1.0
+        distances = evaluate(rows, densities, "distances", table.dtype)
+        np.fill_diagonal(distances, np.inf)
+        found[...] = np.sort(distances.argpartition(_NEIGHBOURS - 1, axis=1)[:, :_NEIGHBOURS])
+    return nearest
+
+
+def _joined(a: Mixture, b: Mixture) -> Mixture:
+    """Return, for each pair of components, the one normal with their moments."""
+    weights, gaps = a.weights + b.weights, b.means - a.means
+    share = (b.weights / weights)[..., None]
+    spread = a.family.outer(gaps * np.sqrt(share * (a.weights / weights)[..., None]))
+    covariances = a.covariances + share[..., None] * (b.covariances - a.covariances) + spread
+    return Mixture(a.family, weights, a.means + share * gaps, covariances)
+
+
+def _merge_costs(mixture: Mixture, partners: np.ndarray) -> np.ndarray:
+    """Estimate the likelihood per row that is lost by merging each component with a partner.
+
+    With known labels the loss would be the growth in log-volume. Hiding them gives back their
+    mutual information with the rows, which is just under both that growth and their entropy.
+    """
+    models = np.arange(len(partners))[:, None]
+    volumes = np.broadcast_to(_log_volumes(mixture.covariances), mixture.weights.shape)
+    costs = np.empty(partners.shape)
+    for m in range(partners.shape[-1]):  # one at a time, to bound the memory
+        others = _pick(mixture, models, partners[..., m])
+        joined = _joined(mixture, others)
+        own, other = mixture.weights / joined.weights, others.weights / joined.weights
+        growth = (
+            _log_volumes(joined.covariances)
+            - own * volumes
+            - other * volumes[models, partners[..., m]]
+        )
+        growth = np.where(np.isnan(growth), 1e30, np.maximum(growth, 1e-30))
+        entropy = np.maximum(-own * np.log(own) - other * np.log(other), 1e-30)
+        costs[..., m] = joined.weights * (growth - (growth**-4 + entropy**-4) ** -0.25)
+    return costs
+
+
+def merge(mixture: Mixture, k: int, variances: np.ndarray, table: Table) -> Mixture:
+    """Reduce each model to ``k`` components, by merging the pairs that it will miss least."""
+    models = np.arange(len(mixture.weights))[:, None]
+    while (excess := mixture.weights.shape[1] - k) > 0:
+        partners = _neighbours(mixture.means, variances, table)
+        costs = _merge_costs(mixture, partners).reshape(len(models), -1)
+        # Disjoint pairs from among the cheapest; the rest wait, since a merge changes their costs.
+        chosen = []
+        for model, order in enumerate(costs.argsort(axis=1)[:, : max(2 * excess - 2, 1)]):
+            taken: set[int] = set()
+            pairs = []
+            for pair in zip(
+                (order // partners.shape[-1]).tolist(),
+                partners[model].reshape(-1)[order].tolist(),
+                strict=True,
+            ):
+                if taken.isdisjoint(pair):
+                    taken.update(pair)
+                    pairs.append(pair)
+            chosen.append(pairs)
+        count = min(*map(len, chosen), max(3 * excess // 4, 1))
+        keep, drop = np.array([pairs[:count] for pairs in chosen]).transpose(2, 0, 1)
+
+        joined = _joined(_pick(mixture, models, keep), _pick(mixture, models, drop))
+        left = np.ones(mixture.weights.shape, bool)
+        left[models, keep] = left[models, drop] = False
+        rest = _pick(mixture, models, np.nonzero(left)[1].reshape(len(models), -1))
+        weights, means, covariances = (
+            np.concatenate(p, axis=1) for p in zip(rest.arrays, joined.arrays, strict=True)
+        )
+        mixture = Mixture(
+            mixture.family,
+            weights,
+            means,
+            rest.covariances if mixture.family.shared else covariances,
+        )
+    return mixture

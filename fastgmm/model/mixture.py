@@ -1,0 +1,136 @@
+"""A batch of Gaussian mixtures, and the maximum-likelihood update."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fastgmm.kernels.cholesky import inverse_cholesky
+from fastgmm.kernels.estimation import estimate_kernel
+from fastgmm.model.families import Family
+from fastgmm.model.statistics import Statistics
+
+
+class SingularCovarianceError(ValueError):
+    """A covariance is not positive definite, so its component has no density."""
+
+
+class Densities(NamedTuple):
+    """All that a pass needs of B models: each component's normal density and a log offset."""
+
+    family: Family
+    log_weights: np.ndarray  # (B, K); they need not be normalised
+    means: np.ndarray  # (B, K, D)
+    factors: np.ndarray  # (B, C, D, E), lower triangular, with factor^T factor the precision
+
+    @classmethod
+    def nearest_mean(cls, family: Family, means: np.ndarray, scale: np.ndarray) -> "Densities":
+        """Return densities under which the best component is the nearest, in units of ``scale``."""
+        n_models, k, d = means.shape
+        factors = np.empty((n_models, *family.shape(k, d)))
+        factors[...] = family.from_variances(1 / scale)
+        return cls(family, np.zeros((n_models, k)), means, factors)
+
+    def precisions(self) -> np.ndarray:
+        """Return the inverse covariances, (B, C, D, E)."""
+        return gram(self.factors)
+
+
+class Ridge(NamedTuple):
+    """What an update adds to each variance: ``floor``, or ``relative`` times it if that is more."""
+
+    floor: np.ndarray  # (D,)
+    relative: float = 0.0
+
+
+def log_weights(weights: np.ndarray) -> np.ndarray:
+    """Return the logarithms of mixing weights, of which some may be zero."""
+    if np.count_nonzero(weights) == weights.size:  # quicker than entering `errstate`
+        return np.log(weights)
+    with np.errstate(divide="ignore"):
+        return np.log(weights)
+
+
+def gram(factors: np.ndarray) -> np.ndarray:
+    """Return ``F^T F`` for each (D, E) matrix."""
+    return np.square(factors) if factors.shape[-1] == 1 else factors.swapaxes(-1, -2) @ factors
+
+
+def factorise(covariances: np.ndarray) -> tuple[np.ndarray, bool]:
+    """Return the factors of (B, C, D, E) matrices, and whether all are positive definite.
+
+    A factor that does not exist contains NaN.
+    """
+    if covariances.shape[-1] > 1:
+        return inverse_cholesky(covariances)
+    sound = bool(covariances.min() > 0)
+    return 1 / np.sqrt(
+        covariances if sound else np.where(covariances > 0, covariances, np.nan)
+    ), sound
+
+
+class Mixture(NamedTuple):
+    """B mixtures of one family and size, in float64."""
+
+    family: Family
+    weights: np.ndarray  # (B, K)
+    means: np.ndarray  # (B, K, D)
+    covariances: np.ndarray  # (B, C, D, E)
+
+    @property
+    def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The weights, means and covariances."""
+        return self.weights, self.means, self.covariances
+
+    @property
+    def n_parameters(self) -> int:
+        """The number of free parameters in each model."""
+        return self.family.n_parameters(*self.means.shape[1:])
+
+    @classmethod
+    def concatenate(cls, batches: Sequence["Mixture"]) -> "Mixture":
+        """Join batches into one."""
+        parts = zip(*(batch.arrays for batch in batches), strict=True)
+        return cls(batches[0].family, *map(np.concatenate, parts))
+
+    def select(self, models: slice | np.ndarray) -> "Mixture":
+        """Return some of the B models."""
+        return Mixture(self.family, *(array[models] for array in self.arrays))
+
+    def densities(self) -> Densities:
+        """Factorise the covariances."""
+        factors, sound = factorise(self.covariances)
+        if not sound:
+            raise SingularCovarianceError(
+                "Fitting the mixture model failed because some components have ill-defined "
+                "empirical covariance: too few distinct rows, or dependent columns. Use "
+                "reg_covar='auto', a larger reg_covar, or fewer components."
+            )
+        return Densities(self.family, log_weights(self.weights), self.means, factors)
+
+
+def estimate(statistics: Statistics, ridge: Ridge, previous: Mixture | None = None) -> Mixture:
+    """Return the M-step's models.
+
+    A starved component keeps the mean and covariance that it has in ``previous``. Without one, it
+    takes its placeholder mean and the floor.
+    """
+    family, counts, centroids, scatters, _, row_weight = statistics
+    if previous is None:
+        means, covariances = centroids.copy(), np.empty(scatters.shape)
+        covariances[...] = family.from_variances(ridge.floor)
+    else:
+        means, covariances = previous.means.copy(), previous.covariances.copy()
+    weights = np.empty(counts.shape)
+    estimate_kernel()(
+        counts,
+        centroids,
+        scatters,
+        *ridge,
+        row_weight,
+        family.isotropic,
+        weights,
+        means,
+        covariances,
+    )
+    return Mixture(family, weights, means, covariances)

@@ -1,0 +1,52 @@
+"""Sufficient statistics: all that an update needs to know about some rows."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastgmm.model.families import Family
+
+
+class Statistics(NamedTuple):
+    """What a pass over weighted rows found under each of B models, in float64."""
+
+    family: Family
+    counts: np.ndarray  # (B, K): summed weight times responsibility
+    means: np.ndarray  # (B, K, D)
+    scatters: np.ndarray  # (B, C, D, E), about those means
+    log_likelihood: np.ndarray  # (B,)
+    row_weight: float  # what counts as one row: 1, or the mean weight if that is less
+
+    def select(self, models: slice | np.ndarray) -> "Statistics":
+        """Return the statistics of some of the B models."""
+        arrays = self.counts, self.means, self.scatters, self.log_likelihood
+        counts, means, scatters, log_likelihood = (array[models] for array in arrays)
+        return Statistics(self.family, counts, means, scatters, log_likelihood, self.row_weight)
+
+    def _spread(self, masses: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        """Return the scatter, (B, C, D, E), of one point mass for each component."""
+        if self.family.shared:
+            return np.einsum("bki,bkj->bij", masses[..., None] * offsets, offsets)[:, None]
+        return masses[..., None, None] * self.family.outer(offsets)
+
+    def about(self, points: np.ndarray) -> "Statistics":
+        """Return the statistics for a fit whose means are held at ``points``."""
+        scatters = self.scatters + self._spread(self.counts, self.means - points)
+        return self._replace(means=points, scatters=scatters)
+
+    def merge(self, other: "Statistics") -> "Statistics":
+        """Return the statistics of both sets of rows, by Chan's pairwise update."""
+        counts = self.counts + other.counts
+        share = np.divide(other.counts, counts, out=np.zeros_like(counts), where=counts > 0)
+        gap = other.means - self.means
+        # Stepping from the heavier side keeps an empty side's placeholder mean out of the result.
+        part = share[..., None]
+        means = np.where(part < 0.5, self.means + part * gap, other.means - (1 - part) * gap)
+        return Statistics(
+            self.family,
+            counts,
+            means,
+            self.scatters + other.scatters + self._spread(self.counts * share, gap),
+            self.log_likelihood + other.log_likelihood,
+            min(self.row_weight, other.row_weight),
+        )
