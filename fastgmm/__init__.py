@@ -4,8 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fastgmm.estimators.gaussian_mixture import DegenerateComponentWarning, GaussianMixture
+    from fastgmm.estimators.gaussian_mixture import GaussianMixture
+    from fastgmm.estimators.gaussian_mixture_ic import GaussianMixtureIC
     from fastgmm.estimators.multivariate_normal import MultivariateNormal
+    from fastgmm.estimators.reporting import DegenerateComponentWarning
     from fastgmm.estimators.warmup import warmup
     from fastgmm.fitting.progress import Progress
 
@@ -13,6 +15,7 @@ __version__ = "0.1.0"
 __all__ = [
     "DegenerateComponentWarning",
     "GaussianMixture",
+    "GaussianMixtureIC",
     "MultivariateNormal",
     "Progress",
     "warmup",
@@ -20,8 +23,9 @@ __all__ = [
 
 # Resolved at first use, so that importing the package loads neither Numba nor scikit-learn.
 _HOMES = {
-    "DegenerateComponentWarning": "estimators.gaussian_mixture",
+    "DegenerateComponentWarning": "estimators.reporting",
     "GaussianMixture": "estimators.gaussian_mixture",
+    "GaussianMixtureIC": "estimators.gaussian_mixture_ic",
     "MultivariateNormal": "estimators.multivariate_normal",
     "Progress": "fitting.progress",
     "warmup": "estimators.warmup",

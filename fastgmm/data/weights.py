@@ -19,16 +19,15 @@ class Weights:
         if values.ndim == 0:
             values = np.broadcast_to(values, n_rows)
         if values.shape != (n_rows,):
-            raise ValueError(
-                f"sample_weight has shape {values.shape}, but X has {n_rows} rows: expected ({n_rows},)."
-            )
+            raise ValueError(f"sample_weight has shape {values.shape}, but X has {n_rows} rows.")
         self._values, self.total, self.n_positive, largest = values, 0.0, 0, 0.0
         for start, chunk in self.chunks():
             largest = max(chunk.max(), largest)
             if not (chunk.min() >= 0 and largest < math.inf):
                 row = int(np.argmin((chunk >= 0) & (chunk < math.inf)))
                 raise ValueError(
-                    f"sample_weight must be finite and not negative, but is {chunk[row]} at row {start + row}."
+                    f"sample_weight must be finite and not negative, "
+                    f"but is {chunk[row]} at row {start + row}."
                 )
             self.total += float(chunk.sum())
             self.n_positive += int(np.count_nonzero(chunk))

@@ -70,7 +70,8 @@ class DensityEstimator(DensityMixin, BaseEstimator):
             raise ValueError(_describe_mismatch(fitted, given))
         if table.n_features != n_features:
             raise ValueError(
-                f"X has {table.n_features} features, but {name} is expecting {n_features} features as input."
+                f"X has {table.n_features} features, "
+                f"but {name} is expecting {n_features} features as input."
             )
         if given and not fitted:
             warnings.warn(

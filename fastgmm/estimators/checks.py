@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgmm.data.table import Random
+from fastgmm.data.table import Random, Table
 from fastgmm.model.families import FAMILIES, Family
 from fastgmm.model.mixture import factorise
 
@@ -114,7 +114,8 @@ def weights(value: Any, k: int) -> np.ndarray:
         )
     if abs(result.sum() - 1) > 1e-6:
         raise ValueError(
-            f"The parameter 'weights' should be normalized, but got sum(weights) = {result.sum():.5f}"
+            "The parameter 'weights' should be normalized, "
+            f"but got sum(weights) = {result.sum():.5f}"
         )
     return result[None]
 
@@ -135,6 +136,18 @@ def matrices(
         needed = "positive" if family.diagonal else "symmetric, positive-definite"
         raise ValueError(f"{name!r} should be {needed}")
     return result, factors
+
+
+def enough_rows(table: Table, n_components: int) -> None:
+    """Refuse a table with too few rows to fit."""
+    if table.n_weighted < n_components:
+        counted = "" if table.n_weighted == table.n_rows else " (rows with positive sample_weight)"
+        raise ValueError(
+            "Expected n_samples >= n_components but got "
+            f"n_components = {n_components}, n_samples = {table.n_weighted}{counted}"
+        )
+    if table.n_rows < 2:
+        raise ValueError("X has 1 sample, and a fit needs at least 2.")
 
 
 def _memory_limit() -> float:

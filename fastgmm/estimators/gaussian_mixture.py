@@ -2,13 +2,10 @@
 
 import copy
 import math
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from fastgmm.data.passes import evaluate
 from fastgmm.data.readers import FLOAT32, FLOAT64
@@ -16,8 +13,10 @@ from fastgmm.data.table import Table
 from fastgmm.estimators import checks
 from fastgmm.estimators.base import feature_names
 from fastgmm.estimators.mixture_base import MixtureEstimator, model_attributes
-from fastgmm.fitting.progress import Monitor, Progress
-from fastgmm.fitting.solver import Fit, Given, Settings, fit_mixture
+from fastgmm.estimators.reporting import monitoring, warn_about
+from fastgmm.fitting.progress import Progress
+from fastgmm.fitting.settings import Given, Settings
+from fastgmm.fitting.solver import Fit, fit_mixture
 from fastgmm.fitting.starts import METHODS
 from fastgmm.model.mixture import Mixture, gram
 
@@ -26,64 +25,6 @@ if TYPE_CHECKING:
 
 _MODEL = ("weights_", "means_", "covariances_", "precisions_", "precisions_cholesky_")
 _RECORD = ("converged_", "n_iter_", "lower_bound_", "lower_bounds_")
-
-
-class DegenerateComponentWarning(ConvergenceWarning):
-    """A fit has starved, collapsed or rank-deficient components."""
-
-
-def warn_about(fit: Fit, stopped: bool) -> None:
-    """Give at most one warning for a fit's convergence, and one for its components."""
-    if fit.history and not (fit.converged or stopped):
-        warnings.warn(
-            "Best performing initialization did not converge. Try different init parameters, or "
-            "increase max_iter, tol, or check for degenerate data.",
-            ConvergenceWarning,
-            stacklevel=4,
-        )
-    explanations = {
-        "starved": "no rows, so mean and covariance are kept",
-        "collapsed": "a single value in some column, whose variance is at the floor",
-        "rank-deficient": "too few rows or dependent columns, so some direction is at the floor",
-    }
-    parts = []
-    for reason, explanation in explanations.items():
-        if found := [str(k) for k, own in fit.degenerate.items() if own == reason]:
-            listed = ", ".join(found[:8]) + (
-                f" and {len(found) - 8} more" if len(found) > 8 else ""
-            )
-            parts.append(f"component {listed}: {reason} ({explanation})")
-    if parts:
-        message = f"Degenerate fit; {'; '.join(parts)}. See degenerate_components_."
-        warnings.warn(message, DegenerateComponentWarning, stacklevel=4)
-
-
-@contextmanager
-def monitoring(table: Table, callback: Any, verbose: Any, interval: Any) -> Iterator[Monitor]:
-    """Check the progress parameters, and follow a fit on ``table``."""
-    if callback is not None and not callable(callback):
-        raise checks.refuse("callback", callback, "None or callable")
-    level = int(verbose) if isinstance(verbose, np.bool_) else checks.integer("verbose", verbose, 0)
-    monitor = Monitor(callback, level, checks.integer("verbose_interval", interval, 1))
-    if level:
-        table.on_wave = lambda done: monitor.show_pass(done / table.n_rows)
-    try:
-        yield monitor
-    finally:
-        table.on_wave = None
-        monitor.close()
-
-
-def require_rows(table: Table, n_components: int) -> None:
-    """Refuse a table with too few rows to fit."""
-    if table.n_weighted < n_components:
-        counted = "" if table.n_weighted == table.n_rows else " (rows with positive sample_weight)"
-        raise ValueError(
-            "Expected n_samples >= n_components but got "
-            f"n_components = {n_components}, n_samples = {table.n_weighted}{counted}"
-        )
-    if table.n_rows < 2:
-        raise ValueError("X has 1 sample, and a fit needs at least 2.")
 
 
 class GaussianMixture(MixtureEstimator):
@@ -107,7 +48,7 @@ class GaussianMixture(MixtureEstimator):
     init_params : {"kmeans", "k-means++", "random", "random_from_data"}, default="kmeans"
         How a start is made. The automatic solver adds it to its own.
     weights_init, means_init, precisions_init : array-like, optional
-        A start, or parts of one, shaped like the attributes. It is never searched from or reordered.
+        A start, or parts of one, shaped like the attributes. It is never reseeded or reordered.
     random_state : int, RandomState or Generator, optional
         Seeds the fit and `sample`.
     warm_start : bool, default=False
@@ -211,7 +152,8 @@ class GaussianMixture(MixtureEstimator):
             self._match_columns(table, previous.means.shape[2])
             if previous.means.shape[1] != k:
                 raise ValueError(
-                    f"warm_start cannot go from {previous.means.shape[1]} components to n_components={k}."
+                    f"warm_start cannot go from {previous.means.shape[1]} components "
+                    f"to n_components={k}."
                 )
             weights, means, covariances = (array.copy() for array in previous.arrays)
             return Given(weights, means, covariances, getattr(self, "lower_bound_", -math.inf))
@@ -245,12 +187,12 @@ class GaussianMixture(MixtureEstimator):
             self.random_state
         )
         names = feature_names(table)
-        require_rows(table, settings.n_components)
+        checks.enough_rows(table, settings.n_components)
         checks.fits_in_memory(settings.family, settings.n_components, table.n_features)
         given = self._given_start(table, settings)
         with monitoring(table, self.callback, self.verbose, self.verbose_interval) as monitor:
             fit = fit_mixture(table, settings, given, rng, monitor)
-        warn_about(fit, monitor.stopped)
+        warn_about(fit, monitor.stopped, stacklevel=4)
         labels = None
         if with_labels:
             labels = evaluate(self._open(X), fit.mixture.densities(), "labels", table.dtype)
@@ -302,7 +244,7 @@ class GaussianMixture(MixtureEstimator):
 
     @classmethod
     def from_sklearn(cls, model: "sklearn.mixture.GaussianMixture") -> Self:
-        """Return a copy of a fitted scikit-learn mixture, with its parameters and ``solver="em"``."""
+        """Return a copy of a fitted scikit-learn mixture, with its settings and ``solver="em"``."""
         import sklearn.mixture
         from sklearn.utils.validation import check_is_fitted
 

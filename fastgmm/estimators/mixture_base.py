@@ -39,7 +39,7 @@ def _above_diagonal(d: int) -> np.ndarray:
 
 
 def _lower_factors(roots: np.ndarray) -> np.ndarray:
-    """Convert ``precisions_cholesky_``. One set by hand may be any R with ``R R^T`` the precision."""
+    """Convert ``precisions_cholesky_``, which if set by hand may be any root of the precision."""
     factors, d = np.ascontiguousarray(roots.swapaxes(2, 3)), roots.shape[-1]
     if np.count_nonzero(factors.reshape(-1, d * d).take(_above_diagonal(d), axis=1)):
         covariances = gram(factorise(gram(factors))[0])

@@ -5,7 +5,6 @@ from typing import Any, Self
 import numpy as np
 
 from fastgmm.data.passes import Result, evaluate, likelihood_and_entropy
-from fastgmm.data.readers import FLOAT32, FLOAT64
 from fastgmm.data.table import Table
 from fastgmm.estimators import checks
 from fastgmm.estimators.base import DensityEstimator, feature_names
@@ -111,8 +110,9 @@ class MultivariateNormal(DensityEstimator):
         if self._factors is None:
             table.require_finite()
             raise ValueError(
-                "The fitted covariance is singular (too few rows, or constant or dependent columns), "
-                "so there is no density. Drop such columns, or use GaussianMixture(1), which adds a floor."
+                "The fitted covariance is singular (too few rows, or constant or dependent "
+                "columns), so there is no density. Drop such columns, or use GaussianMixture(1), "
+                "which adds a floor."
             )
         return table, Densities(FULL, np.zeros((1, 1)), self._statistics.means, self._factors)
 

@@ -80,11 +80,12 @@ class Referee:
         spurious |= small[..., None] & (pivots < _THIN * scales.variances)
         if not spurious.any():
             return np.zeros(len(counts))
-        for j in np.flatnonzero(collapsed.any(axis=(0, 1))):
+        for j in np.flatnonzero(collapsed.any(axis=(0, 1))).tolist():
             gaps = np.abs(mixture.means[:, :, j, None] - self._point_masses(j))
             genuine = (gaps <= np.sqrt(pivots[:, :, j, None])).any(axis=-1)
             if family.shared:
                 genuine = genuine.all(axis=1, keepdims=True)
             spurious[..., j] &= ~(genuine & collapsed[..., j])
         gains = 1 + 0.5 * np.log(np.fmax(scales.variances / pivots, 1))
-        return ((gains * spurious).sum(axis=-1) * masses).sum(axis=-1) / counts.sum(axis=-1)
+        rows = masses + 2 * statistics.row_weight  # a margin, for components of a row or two
+        return ((gains * spurious).sum(axis=-1) * rows).sum(axis=-1) / counts.sum(axis=-1)

@@ -24,6 +24,7 @@ class Pace(NamedTuple):
     tolerance: float  # per row
     forecast: bool = True  # compare the gain still to come with it, and not the last gain
     accelerate: bool = True
+    target: float = -math.inf  # a run that will not reach this mean log-likelihood is given up
 
 
 class Run(NamedTuple):
@@ -43,6 +44,15 @@ class Run(NamedTuple):
             self.likelihoods[models],
         )
         return Run(*parts, self.history, self.converged)
+
+
+def negligible_gain(n_parameters: int, n_rows: int) -> float:
+    """Return the gain in mean log-likelihood that is not worth having.
+
+    The exact optimum overfits by half a nat a parameter, so a small part of that is nothing on new
+    rows. Small problems are cheap, and are held to more digits.
+    """
+    return n_parameters * min(0.25, (n_rows / 70_000) ** 2) / n_rows
 
 
 def _next_point(ahead: Mixture, updated: Mixture, states: np.ndarray) -> Densities:
@@ -74,9 +84,10 @@ def run_em(
     """
     states = np.zeros((len(start.weights), STATE_SIZE))
     states[:, LIKELIHOOD], states[:, GAIN] = likelihood, math.inf
-    mixture, history, judge = start, [], pace_kernel()
+    mixture, judge = start, pace_kernel()
+    history: list[float] = []
     ahead = Mixture(start.family, *map(np.empty_like, start.arrays)) if pace.accelerate else start
-    rules = pace.tolerance, _NOISE[table.dtype], pace.forecast, pace.accelerate
+    rules = pace.tolerance, pace.target, _NOISE[table.dtype], pace.forecast, pace.accelerate
     monitor.start_run()
     statistics = first or accumulate(table, start.densities())
     while True:

@@ -3,7 +3,6 @@
 import numpy as np
 
 from fastgmm.data.passes import evaluate
-from fastgmm.data.readers import FLOAT64
 from fastgmm.data.table import Table
 from fastgmm.model.families import DIAG, Family, diagonals
 from fastgmm.model.mixture import Densities, Mixture, factorise
@@ -34,16 +33,14 @@ def _times(family: Family, covariances: np.ndarray, vectors: np.ndarray) -> np.n
 
 
 def split(
-    mixture: Mixture, count: int, n_variants: int, variances: np.ndarray, rng: np.random.Generator
+    mixture: Mixture, parents: np.ndarray, variances: np.ndarray, rng: np.random.Generator
 ) -> Mixture:
-    """Return variants of one model, each with ``count`` components cut in two.
+    """Return B variants of one model, in which the (B, M) ``parents`` are cut in two.
 
-    Heavy, wide components are the likeliest to be cut, in a random direction that leans towards
-    their longest axis in units of ``variances``.
+    The second halves come last. Each cut has a random direction, which leans towards the parent's
+    longest axis in units of ``variances``.
     """
-    family, (_, k, d) = mixture.family, mixture.means.shape
-    appeal = np.log(mixture.weights) + _log_volumes(mixture.covariances) * min(2 / d, 1) ** 0.5
-    parents = np.argsort(-appeal - rng.gumbel(size=(n_variants, k)), axis=1)[:, :count]
+    family, (_, k, d), (n_variants, count) = mixture.family, mixture.means.shape, parents.shape
     components = np.concatenate([np.broadcast_to(np.arange(k), (n_variants, k)), parents], axis=1)
     result = _pick(mixture, np.zeros((n_variants, 1), np.intp), components)
     weights, means, covariances = result.arrays
@@ -124,6 +121,13 @@ def _merge_costs(mixture: Mixture, partners: np.ndarray) -> np.ndarray:
         entropy = np.maximum(-own * np.log(own) - other * np.log(other), 1e-30)
         costs[..., m] = joined.weights * (growth - (growth**-4 + entropy**-4) ** -0.25)
     return costs
+
+
+def split_gains(mixture: Mixture) -> np.ndarray:
+    """Return what each cut gained at best, (K,), in models whose components were all `split`."""
+    n_models, size = mixture.weights.shape
+    siblings = np.tile(np.roll(np.arange(size), size // 2)[:, None], (n_models, 1, 1))
+    return _merge_costs(mixture, siblings)[:, : size // 2, 0].max(axis=0)
 
 
 def merge(mixture: Mixture, k: int, variances: np.ndarray, table: Table) -> Mixture:

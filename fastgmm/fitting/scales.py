@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastgmm.data.table import Table
 from fastgmm.model.families import diagonals
 from fastgmm.model.mixture import Ridge, factorise
 from fastgmm.model.statistics import Statistics
@@ -22,15 +23,23 @@ class Scales(NamedTuple):
     ridge: Ridge
 
 
-def overall_spread(rows: np.ndarray) -> np.ndarray:
-    """Return each column's standard deviation with outliers drawn in, or 1 if it is constant."""
-    ordered = np.sort(rows[:: -(-len(rows) // _SPREAD_ROWS)].astype(float), axis=0)
+def overall_spread(sample: Table, uniform: bool) -> np.ndarray:
+    """Return each column's standard deviation with outliers drawn in, or 1 if it is constant.
+
+    If ``uniform``, all columns get the root mean square of those.
+    """
+    rows = sample.read(0, sample.n_rows, sample.dtype)[:: -(-sample.n_rows // _SPREAD_ROWS)]
+    ordered = np.sort(rows, axis=0).astype(float, copy=False)
     tail = (len(ordered) + 7) // 10
-    low, high = ordered[tail], ordered[-1 - tail]
-    reach = np.where(high > low, high - low, np.inf)
-    with np.errstate(over="ignore", invalid="ignore"):
-        spread = np.clip(ordered - low, -3 * reach, 4 * reach).std(axis=0)
-    return np.where((spread > 0) & (spread < np.inf), spread, 1.0)
+    low, reach = ordered[tail], ordered[-1 - tail] - ordered[tail]
+    reach[reach <= 0] = np.inf
+    values = np.minimum(np.maximum(ordered - low, -3 * reach), 4 * reach)
+    values -= values.sum(axis=0) / len(values)
+    with np.errstate(over="ignore"):
+        variances = np.einsum("ij,ij->j", values, values) / len(values)
+        if uniform:
+            variances[:] = variances.sum() / len(variances)
+    return np.where((variances > 1e-300) & (variances < np.inf), np.sqrt(variances), 1.0)
 
 
 def _unexplained_shares(statistics: Statistics, relative: float) -> np.ndarray | float:

@@ -1,44 +1,34 @@
 """The automatic solver's search for a good optimum, on samples of the rows.
 
-Several starts race. The best then "breathes": some components are split, EM runs, the cheapest
-pairs are merged, EM runs again, and the result is kept if it is better. The sample then grows.
+Several starts race. The best then "breathes": components are split, EM runs, the cheapest pairs
+are merged, EM runs again, and the result is kept if it is better. The sample then grows.
 """
 
 import math
 
 import numpy as np
 
+from fastgmm.data.passes import likelihood_and_entropy
 from fastgmm.data.table import Table
 from fastgmm.data.worst_rows import WorstRows
 from fastgmm.fitting import moves, starts
 from fastgmm.fitting.degeneracy import Referee
 from fastgmm.fitting.em import Pace, Run, run_em
 from fastgmm.fitting.progress import Monitor
+from fastgmm.fitting.samples import sample_sizes, sample_with
 from fastgmm.fitting.scales import Scales, overall_spread, within_components
-from fastgmm.model.families import Family
+from fastgmm.fitting.settings import Settings
+from fastgmm.model.families import DIAG, FULL, Family
 from fastgmm.model.mixture import Mixture, Ridge, estimate
 
-import os
-
-
-def P(name, default):
-    return float(os.environ.get(name, default))
-
-
-_GROWTH = 8  # from one sample to the next
-_MOST_STARTS = int(P("STARTS", 12))
-_MOST_VARIANTS = int(P("VARIANTS", 4))
-_MOST_FAILURES = int(P("FAILS", 4))
-_RACE_ITERATIONS = int(P("RACE", 15))
-_BREATH_ITERATIONS = int(P("BREATH", 8))
+_MOST_STARTS, _MOST_VARIANTS = 10, 3
+_RACE_ITERATIONS, _BREATH_ITERATIONS, _LEADER_ITERATIONS = 12, 8, 30
+_ROWS_PER_PARAMETER = 12  # with fewer, overlapping clusters are lost in a sample's noise
+_OVERLAP_ENTROPY = 0.1  # per row
+_MOST_OUTLIERS = 2048
 # Effort is counted in arithmetic, never in time, so that a seed always gives the same model.
-_LEAST_EFFORT = P("EFFORT", 1e9)
-_EFFORT_IN_PASSES = P("PASSES", 2)
-
-
-def sample_size(family: Family, k: int, d: int) -> int:
-    """Return the number of rows on which the search begins."""
-    return max(8192, k * (100 if family.diagonal or family.shared else max(100, 6 * d)), 20 * d)
+_LEAST_EFFORT = 4e9
+_EFFORT_IN_PASSES = 2
 
 
 def _pass_cost(family: Family, n: int, k: int, d: int) -> float:
@@ -49,144 +39,165 @@ def _pass_cost(family: Family, n: int, k: int, d: int) -> float:
 class Search:
     """Holds the best model so far, and the sample on which it was judged."""
 
+    sample: Table
     best: Run
+    score: float  # its mean log-likelihood, less the referee's penalty
     scales: Scales
 
     def __init__(
-        self,
-        table: Table,
-        family: Family,
-        k: int,
-        least_floor: float,
-        rng: np.random.Generator,
-        monitor: Monitor,
+        self, table: Table, settings: Settings, rng: np.random.Generator, monitor: Monitor
     ) -> None:
-        self._table, self._family, self._k = table, family, k
-        self._least_floor, self._rng, self._monitor = least_floor, rng, monitor
-        full_pass = _pass_cost(family, table.n_weighted, k, table.n_features)
-        self._effort = _LEAST_EFFORT + _EFFORT_IN_PASSES * full_pass
-        self._n_parameters = family.n_parameters(k, table.n_features)
-        self._score, self._settled = -math.inf, False
+        self._table, self.settings, self._rng, self._monitor = table, settings, rng, monitor
+        self._k, self._d = settings.n_components, table.n_features
+        full_pass = _pass_cost(settings.family, table.n_weighted, self._k, self._d)
+        self.effort = _LEAST_EFFORT + _EFFORT_IN_PASSES * full_pass  # for each fruitless phase
+        self.may_stand_in = True  # whether diagonal matrices may replace full ones on small samples
+        self._settled = self._k == 1
 
-    def use(self, sample: Table) -> None:
-        """Go on with other rows, on which earlier scores mean nothing."""
-        sample.coarse_share = 0.4  # a few collapsed candidates need no float64
-        self.sample, self._referee, self._score = sample, Referee(sample), -math.inf
-        self._pass = _pass_cost(self._family, sample.n_rows, self._k, sample.n_features)
-        # On a sample, gains far below its own overfit (half a nat a parameter) are noise.
-        is_whole = sample.n_rows >= self._table.n_weighted
-        self._negligible = (
-            (P("NEGW", 2e-3) if is_whole else P("NEGS", 0.05)) * self._n_parameters / sample.n_rows
+    def run(self) -> None:
+        """Search on ever larger samples, for as long as they can tell us more."""
+        first, *later = sample_sizes(self._table, self._k)
+        self.race(self._table.sample(first, self._rng))
+        if later and self._is_too_small_for(self._family) and self._overlaps():
+            # These clusters are mostly the sample's noise. k-means has fewer ways to overfit.
+            means = self._first_means
+            while later and self._is_too_small_for(self._family):
+                self._use(self._table.sample(later.pop(0), self._rng))
+                means = starts.kmeans(self.sample, means, self._spread, 12, 1e-4 * self._k)
+            statistics = starts.partition(self.sample, self._family, means, self._spread)
+            self.compete(estimate(statistics, self.scales.ridge))
+        self.breathe(least_rounds=1)
+        for size in later:
+            if self._monitor.stopped:
+                return
+            self.move_to(self._table.sample(size, self._rng))
+            if not self._overlaps():
+                return  # EM on all rows will be done at once
+            self.breathe()
+
+    def race(self, sample: Table) -> None:
+        """Race k-means partitions, rougher ones for variety, and one from ``init_params``."""
+        self._use(sample)
+        self._referee, family, k, rng = Referee(sample), self._family, self._k, self._rng
+        self._spread = spread = overall_spread(sample, family.isotropic)
+        n_starts = (
+            1 if self._settled else max(self._affordable(4 * _RACE_ITERATIONS, _MOST_STARTS), 1)
         )
+        means, polished = starts.spread_seeds(sample, k, spread, n_starts, rng), (n_starts + 1) // 2
+        means[:polished] = starts.kmeans(sample, means[:polished], spread, 3, 1e-3 * k)
+        self._first_means = means[:1]
+        statistics = starts.partition(sample, family, means, spread)
+        self.scales = within_components(statistics.select(slice(1)), sample.dtype)
+        candidates = estimate(statistics, self.scales.ridge)
+        if (method := self.settings.init_params) != "kmeans":
+            chosen = starts.initial_statistics(method, sample, sample, family, k, spread, rng)
+            candidates = Mixture.concatenate([candidates, estimate(chosen, self.scales.ridge)])
+        scores = self.compete(candidates)
+        agreeing = int(np.count_nonzero(scores > self.score - self._negligible))
+        self._settled |= self._is_whole and agreeing > _MOST_STARTS // 2
 
-    def _run(self, start: Mixture, max_iter: int) -> Run:
-        floor, relative = self.scales.ridge
-        ridge = Ridge(np.maximum(floor, self._least_floor), relative)
-        return run_em(self.sample, start, ridge, Pace(max_iter, self._negligible), self._monitor)
-
-    def _scores(self, run: Run) -> np.ndarray:
-        return run.likelihoods - self._referee.penalties(run.statistics, self.scales)
-
-    def compete(self, candidates: Mixture, max_iter: int) -> np.ndarray:
-        """Run EM from the candidates, keep the winner if it is the best yet, and return the scores."""
-        run = self._run(candidates, max_iter)
-        scores = self._scores(run)
-        if not run.converged and len(scores) > 3:  # the leaders go on, since some are slow starters
-            run = self._run(
-                run.mixture.select(np.argsort(-scores)[: len(scores) // 3]), 2 * max_iter
-            )
+    def compete(self, candidates: Mixture, max_iter: int = _RACE_ITERATIONS) -> np.ndarray:
+        """Run EM from the candidates, keep one that beats the best, and return early scores."""
+        run = self._run(candidates, max_iter, self.score)
+        first_scores = scores = self._scores(run)
+        if not run.converged:  # the leaders go on, since some are slow starters
+            leaders = run.mixture.select(np.argsort(-scores)[: (len(scores) + 2) // 3])
+            run = self._run(leaders, _LEADER_ITERATIONS, self.score)
             scores = self._scores(run)
         winner = int(scores.argmax())
-        if scores[winner] > self._score:
-            self.best, self._score = run.select(slice(winner, winner + 1)), float(scores[winner])
-        return scores
+        if scores[winner] > self.score + self._negligible / 4:
+            self.best, self.score = run.select(slice(winner, winner + 1)), float(scores[winner])
+        return first_scores
 
-    def _affordable(self, passes: int, most: int) -> int:
-        return int(min(self._effort / (passes * self._pass), most))
+    def breathe(self, least_rounds: int = 0) -> None:
+        """Split and merge until several rounds in a row, as many as we can afford, gain nothing.
 
-    def race(self, method: str) -> None:
-        """Race k-means partitions, rougher ones for variety, and one from the user's ``method``."""
-        sample, family, k, rng = self.sample, self._family, self._k, self._rng
-        scale = overall_spread(sample.read(0, sample.n_rows, sample.dtype))
-        if family.isotropic:
-            scale = np.full_like(scale, scale.max())
-        n_starts = max(self._affordable(4 * _RACE_ITERATIONS, _MOST_STARTS), 1)
-        means = starts.spread_seeds(sample, k, scale, n_starts, rng)
-        polished = (n_starts + 1) // 2
-        means[:polished] = starts.kmeans(
-            sample, means[:polished], scale, int(P("LLOYD", 4)), 1e-3 * k
-        )
-        statistics = starts.partition(sample, family, means, scale)
-        self.scales = within_components(statistics.select(slice(1)), sample.dtype)
-        candidates = [estimate(statistics, self.scales.ridge)]
-        if method != "kmeans":
-            chosen = starts.initial_statistics(method, sample, sample, family, k, scale, rng)
-            candidates.append(estimate(chosen, self.scales.ridge))
-        scores = self.compete(Mixture.concatenate(candidates), _RACE_ITERATIONS)
-        agreeing = np.count_nonzero(scores > self._score - self._negligible)
-        self._settled = agreeing > _MOST_STARTS // 2
-
-    def _exhale(self, larger: Mixture) -> bool:
-        """Fit larger models and merge them back, and say whether that gave a clear gain."""
-        before = self._score
-        grown = self._run(larger, _BREATH_ITERATIONS).mixture
-        self.compete(
-            moves.merge(grown, self._k, self.scales.variances, self.sample), _BREATH_ITERATIONS
-        )
-        return self._score > before + 2 * self._negligible
-
-    def breathe(self, least_failures: int) -> None:
-        """Split and merge until several rounds in a row, as many as we can afford, gain nothing."""
-        rounds = self._affordable(3 * _BREATH_ITERATIONS, _MOST_FAILURES * _MOST_VARIANTS)
-        patience = max(min(rounds, _MOST_FAILURES), least_failures)
-        n_variants, failures = max(rounds // _MOST_FAILURES, 1), 0
-        for _ in range(10 + self._k):
+        A first round splits every component. Those after a failure split fewer and fewer, which
+        disturbs the rest less, and favour the cuts that gained most.
+        """
+        k, rng = self._k, self._rng
+        wanted = k.bit_length() + k // 8
+        rounds = self._affordable(3 * _BREATH_ITERATIONS, wanted * _MOST_VARIANTS)
+        patience = max(min(rounds, wanted), least_rounds)
+        n_variants, failures, appeal = max(rounds // wanted, 1), 0, np.zeros(k)
+        for _ in range(10 + k):
             if failures >= patience or self._settled or self._monitor.stopped:
                 return
-            count = max(self._k >> failures, 1)
-            larger = moves.split(
-                self.best.mixture, count, n_variants, self.scales.variances, self._rng
-            )
-            failures = 0 if self._exhale(larger) else failures + 1
+            parents = np.tile(np.arange(k), (n_variants, 1))
+            if failures:
+                count = max(int(k / 3 * 0.7**failures), 1)
+                parents = np.argsort(-appeal - rng.gumbel(size=parents.shape))[:, :count]
+            larger = moves.split(self.best.mixture, parents, self.scales.variances, rng)
+            larger = self._run(larger, _BREATH_ITERATIONS).mixture
+            if self.offer_larger(larger):
+                failures = 0
+                continue
+            if not failures:
+                appeal = np.log(np.maximum(moves.split_gains(larger), 1e-12))
+            failures += 1
 
-    def grow(self) -> None:
-        """Refine the best model on ever larger samples, short of all rows."""
-        size = self.sample.n_rows * _GROWTH
-        while 3 * size <= self._table.n_weighted and not self._monitor.stopped:
-            self.use(self._table.sample(size, self._rng))
-            self.compete(self.best.mixture, 4 * _RACE_ITERATIONS)
-            self.breathe(0)
-            size *= _GROWTH
+    def offer_larger(self, larger: Mixture) -> bool:
+        """Merge fitted models down to K components, and say whether one became the best."""
+        before = self.best
+        self.compete(
+            moves.merge(larger, self._k, self.scales.variances, self.sample), _BREATH_ITERATIONS
+        )
+        return self.best is not before
+
+    def move_to(self, sample: Table) -> None:
+        """Refine the best model on other rows."""
+        self._use(sample)
+        self.compete(self.best.mixture, _LEADER_ITERATIONS)
 
     def outlier_watch(self) -> WorstRows:
         """Return a collector for rows that lie farther out than any normal tail would reach."""
-        mixture, d = self.best.mixture, self._table.n_features
         rarity = math.log(self._table.n_weighted) + 5
-        limit = float(self.best.likelihoods[0]) - rarity - math.sqrt(d * rarity)
-        return WorstRows(2048, limit)
+        limit = float(self.best.likelihoods[0]) - rarity - math.sqrt(self._d * rarity)
+        return WorstRows(_MOST_OUTLIERS, limit)
 
-    def adopt(self, worst: WorstRows) -> bool:
-        """Try new components among the worst-explained of all rows, and say whether one stayed.
-
-        Those rows join a sample of the others, weighted down to their true share.
-        """
-        table, n_worst = self._table, len(worst.positions)
-        drawn, weights = table.draw(sample_size(self._family, self._k, table.n_features), self._rng)
-        weights = np.ones(len(drawn)) if weights is None else weights
-        worst_weights = (
-            np.ones(n_worst) if table.weights is None else table.weights.take(worst.positions)
-        )
-        worst_weights = worst_weights * (weights.sum() / table.total_weight)
-        # Of a row that is in both, `unique` keeps the first mention.
-        rows, first = np.unique(np.concatenate([worst.positions, drawn]), return_index=True)
-        matrix = table.take(rows)
-        outliers = table.with_rows(matrix[first < n_worst], None)
-
-        self.use(table.with_rows(matrix, np.concatenate([worst_weights, weights])[first]))
+    def adopt(self, rows: np.ndarray) -> bool:
+        """Try new components among outlying rows, and say whether that gave a better model."""
         start = self.best.mixture
-        self.compete(start, _RACE_ITERATIONS)
-        scale = np.sqrt(self.scales.variances)
-        points = starts.spread_seeds(outliers, min(self._k, 4, n_worst), scale, 1, self._rng)[0]
-        return self._exhale(
-            moves.insert(start, points, worst_weights.sum() / weights.sum() / len(points))
-        )
+        sample, outliers = sample_with(self._table, rows, self.sample.n_rows, self._rng)
+        self.move_to(sample)
+        count = min(self._k, 4, outliers.n_rows)
+        points = starts.spread_seeds(outliers, count, np.sqrt(self.scales.variances), 1, self._rng)
+        larger = moves.insert(start, points[0], outliers.total_weight / sample.total_weight / count)
+        return self.offer_larger(self._run(larger, _BREATH_ITERATIONS).mixture)
+
+    def _use(self, sample: Table) -> None:
+        """Go on with other rows, on which earlier scores mean nothing."""
+        sample.coarse_share = 0.4  # a few collapsed candidates need no float64
+        self.sample, self.score = sample, -math.inf
+        self._is_whole = sample.n_rows >= self._table.n_weighted
+        family = self.settings.family
+        # Full matrices would memorise a small sample. Once reached, they are kept.
+        self.may_stand_in &= family is FULL and self._is_too_small_for(FULL)
+        self._family = DIAG if self.may_stand_in else family
+        # On a sample, gains far below its own overfit (half a nat a parameter) are noise.
+        nats = 0.005 if self._is_whole else 0.1
+        self._negligible = nats * self._family.n_parameters(self._k, self._d) / sample.n_rows
+
+    def _is_too_small_for(self, family: Family) -> bool:
+        needed = _ROWS_PER_PARAMETER * family.n_parameters(self._k, self._d)
+        return not self._is_whole and self.sample.n_rows < needed
+
+    def _overlaps(self) -> bool:
+        """Say whether fresh rows are often in doubt between the best model's components."""
+        fresh = self._table.sample(2048, self._rng)
+        fresh.coarse_share = self.sample.coarse_share
+        _, entropy = likelihood_and_entropy(fresh, self.best.mixture.densities(), fresh.dtype)
+        return entropy > _OVERLAP_ENTROPY * fresh.total_weight
+
+    def _affordable(self, passes: int, most: int) -> int:
+        cost = passes * _pass_cost(self._family, self.sample.n_rows, self._k, self._d)
+        return int(min(self.effort / cost, most))
+
+    def _run(self, start: Mixture, max_iter: int, target: float = -math.inf) -> Run:
+        floor, relative = self.scales.ridge
+        ridge = Ridge(np.maximum(floor, self.settings.reg_covar or 0.0), relative)
+        pace = Pace(max_iter, self._negligible, target=target)
+        return run_em(self.sample, start.relax(self._family), ridge, pace, self._monitor)
+
+    def _scores(self, run: Run) -> np.ndarray:
+        return run.likelihoods - self._referee.penalties(run.statistics, self.scales)

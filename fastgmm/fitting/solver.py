@@ -10,41 +10,17 @@ from fastgmm.data.readers import FLOAT32
 from fastgmm.data.table import Random, Table
 from fastgmm.fitting import starts
 from fastgmm.fitting.degeneracy import Referee, diagnose
-from fastgmm.fitting.em import Pace, Run, run_em
+from fastgmm.fitting.em import Pace, negligible_gain, run_em
 from fastgmm.fitting.progress import Monitor
 from fastgmm.fitting.scales import Scales, overall_spread, within_components
-from fastgmm.fitting.search import Search, sample_size
-from fastgmm.model.families import Family
+from fastgmm.fitting.search import Search
+from fastgmm.fitting.settings import Given, Settings
 from fastgmm.model.mixture import Mixture, Ridge, SingularCovarianceError, estimate
 from fastgmm.model.statistics import Statistics
 
-# tol="auto" stops when less than this is still to come, per row and parameter, ...
-_TOLERANCE = 2e-8
-_LOOSEST_TOLERANCE = 1e-3  # ... and per row
 _FLOOR_DRIFT = 30.0  # if the fit shows the floor to be off by this factor, it is set again
 _MOST_FLOORS = 3
-
-
-class Settings(NamedTuple):
-    """An estimator's checked parameters. None stands for ``"auto"``."""
-
-    family: Family
-    n_components: int
-    tol: float | None
-    reg_covar: float | None
-    max_iter: int
-    n_init: int
-    init_params: str
-    automatic: bool  # solver="auto"
-
-
-class Given(NamedTuple):
-    """The parts of a start that the user gave, as batches of one."""
-
-    weights: np.ndarray | None = None
-    means: np.ndarray | None = None
-    covariances: np.ndarray | None = None
-    likelihood: float = -math.inf  # of the last iteration, when a fit is resumed
+_START_ROWS = 2**14  # in the sample on which a plain start is made
 
 
 class Fit(NamedTuple):
@@ -80,11 +56,12 @@ def finish(
         floor = np.full(table.n_features, settings.reg_covar or 0.0)
         table.require_finite()
         return Fit(start, start.densities().factors, floor, [], False, {})
-    automatic = min(_TOLERANCE * start.n_parameters, _LOOSEST_TOLERANCE)
+    automatic = negligible_gain(start.n_parameters, table.n_weighted)
     tolerance = automatic if settings.tol is None else settings.tol
     monitor.start_run()
     first = first or accumulate(table, start.densities())
-    ridge, history = _ridge(settings, first, table.dtype), []
+    ridge = _ridge(settings, first, table.dtype)
+    history: list[float] = []
     for attempt in range(_MOST_FLOORS):
         pace = Pace(
             settings.max_iter - len(history), tolerance, settings.tol is None, settings.automatic
@@ -114,16 +91,19 @@ def finish(
     )
 
 
-def finish_search(table: Table, settings: Settings, search: Search, monitor: Monitor) -> Fit:
-    """Take a search from its first sample to all rows."""
-    search.grow()
-    start, first = search.best.mixture, None
+def finish_search(table: Table, search: Search, monitor: Monitor) -> tuple[Fit, bool]:
+    """Take a search's best model to all rows, and say whether they held outliers.
+
+    The first pass doubles as a look for clusters that were too rare to be in any sample.
+    """
+    settings, worst = search.settings, search.outlier_watch()
+    start, first = search.best.mixture.relax(settings.family), None
     if search.sample.n_rows < table.n_weighted and not monitor.stopped:
-        worst = search.outlier_watch()
         first = accumulate(table, start.densities(), worst=worst)
-        if len(worst.positions) and search.adopt(worst):
-            start, first = search.best.mixture, None
-    return finish(table, settings, start, monitor, first)
+        monitor.stage = "search"
+        if len(worst.positions) and search.adopt(worst.positions):
+            start, first = search.best.mixture.relax(settings.family), None
+    return finish(table, settings, start, monitor, first), len(worst.positions) > 0
 
 
 def _plain_start(table: Table, settings: Settings, given: Given, rng: Random) -> Mixture:
@@ -131,11 +111,9 @@ def _plain_start(table: Table, settings: Settings, given: Given, rng: Random) ->
     family, k = settings.family, settings.n_components
     if given.weights is not None and given.means is not None and given.covariances is not None:
         return Mixture(family, given.weights, given.means, given.covariances)
-    sample = table.sample(max(2**14, 100 * k), rng)
-    sample.coarse_share = table.coarse_share
-    scale = overall_spread(sample.read(0, sample.n_rows, sample.dtype))
-    if family.isotropic or not settings.automatic:  # distances in the data's own units
-        scale = np.full_like(scale, math.sqrt(np.square(scale / scale.max()).mean()) * scale.max())
+    sample = table.sample(max(_START_ROWS, 100 * k), rng)
+    # Textbook EM measures distances in the data's own units, as scikit-learn does.
+    scale = overall_spread(sample, family.isotropic or not settings.automatic)
     if given.means is None:
         statistics = starts.initial_statistics(
             settings.init_params, table, sample, family, k, scale, rng
@@ -147,33 +125,30 @@ def _plain_start(table: Table, settings: Settings, given: Given, rng: Random) ->
     wide[...] = family.from_variances(np.square(scale))
     fallback = Mixture(family, statistics.counts, statistics.means, wide)
     start = estimate(statistics, _ridge(settings, statistics, table.dtype), fallback)
-    return Mixture(
-        family,
-        *(own if part is None else part for own, part in zip(start.arrays, given, strict=False)),
-    )
+    parts = zip(start.arrays, given.arrays, strict=True)
+    return Mixture(family, *(own if part is None else part for own, part in parts))
 
 
 def _fit_once(table: Table, settings: Settings, given: Given, rng: Random, monitor: Monitor) -> Fit:
-    family, k = settings.family, settings.n_components
-    is_free = all(part is None for part in given[:3])
-    if not (settings.automatic and is_free and k > 1 and settings.max_iter):
+    is_free = all(part is None for part in given.arrays)
+    if not (settings.automatic and is_free and settings.n_components > 1 and settings.max_iter):
         start = _plain_start(table, settings, given, rng)
         return finish(table, settings, start, monitor, likelihood=given.likelihood)
     assert isinstance(rng, np.random.Generator)
-    monitor.stage = "search"
-    search = Search(table, family, k, settings.reg_covar or 0.0, rng, monitor)
-    search.use(table.sample(sample_size(family, k, table.n_features), rng))
-    search.race(settings.init_params)
-    search.breathe(1)
-    return finish_search(table, settings, search, monitor)
+    monitor.stage, search = "search", Search(table, settings, rng, monitor)
+    search.run()
+    return finish_search(table, search, monitor)[0]
 
 
 def fit_mixture(
     table: Table, settings: Settings, given: Given, rng: Random, monitor: Monitor
 ) -> Fit:
     """Fit ``n_init`` times, and return the best."""
-    fits = []
-    for _ in range(settings.n_init if given.means is None and settings.max_iter else 1):
+    n_init = settings.n_init if given.means is None and settings.max_iter else 1
+    # Textbook settings rank fits as scikit-learn does, by likelihood alone.
+    is_refereed = settings.automatic or settings.reg_covar is None
+    best, best_merit = None, -math.inf
+    for _ in range(n_init):
         try:
             fit = _fit_once(table, settings, given, rng, monitor)
         except SingularCovarianceError:
@@ -181,19 +156,20 @@ def fit_mixture(
                 raise
             table = table.in_float64()  # rounding in float32 may be all that was wrong
             fit = _fit_once(table, settings, given, rng, monitor)
-        fits.append(fit)
-        if len(fits) == 2:
-            fits = [max(fits, key=lambda fit: merit(fit, settings, table))]
+        merit = fit.history[-1] if fit.history else -math.inf
+        if n_init > 1 and is_refereed:
+            merit -= collapse_penalty(fit, table)
+        if best is None or merit > best_merit:
+            best, best_merit = fit, merit
         if monitor.stopped:
             break
-    return fits[0]
+    assert best is not None
+    return best
 
 
-def merit(fit: Fit, settings: Settings, table: Table) -> float:
-    """Return the mean log-likelihood by which fits are ranked."""
+def collapse_penalty(fit: Fit, table: Table) -> float:
+    """Return the mean log-likelihood that a fit owes to chance collapses."""
     if fit.statistics is None or fit.scales is None:
-        return -math.inf
-    if not settings.automatic and settings.reg_covar is not None:
-        return fit.history[-1]  # as scikit-learn ranks them
-    referee = Referee(table.sample(2**14, np.random.default_rng(0)))
-    return fit.history[-1] - float(referee.penalties(fit.statistics, fit.scales)[0])
+        return 0.0
+    referee = Referee(table.sample(_START_ROWS, np.random.default_rng(0)))
+    return float(referee.penalties(fit.statistics, fit.scales)[0])

@@ -65,7 +65,7 @@ def random_responsibilities(
     sample: Table, family: Family, k: int, scale: np.ndarray, rng: Random
 ) -> Statistics:
     """Return the statistics of rows that are shared among the components at random."""
-    rows, weights = _rows_and_weights(sample)
+    rows, _ = _rows_and_weights(sample)
     shares = rng.random((len(rows), k))
     shares /= shares.sum(axis=1, keepdims=True)
     if sample.weights is not None:

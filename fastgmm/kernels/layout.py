@@ -23,8 +23,8 @@ class Rows(NamedTuple):
     """A matrix in flat memory: cell (i, j) is ``values[i * row_stride + j * column_stride]``."""
 
     values: np.ndarray
-    weights: np.ndarray  # (count,), or empty
-    count: int
+    weights: np.ndarray  # (n_rows,), or empty
+    n_rows: int
     row_stride: int
     column_stride: int
 
@@ -46,9 +46,9 @@ class Packed(NamedTuple):
 class Outputs(NamedTuple):
     """Per-row results under a single model. An empty array is not wanted."""
 
-    labels: np.ndarray  # (count,)
-    log_densities: np.ndarray  # (count,)
-    components: np.ndarray  # (count, K): responsibilities, or distances
+    labels: np.ndarray  # (n_rows,)
+    log_densities: np.ndarray  # (n_rows,)
+    components: np.ndarray  # (n_rows, K): responsibilities, or distances
 
 
 class Workspace(NamedTuple):

@@ -20,7 +20,8 @@ def pace_kernel() -> tuple[Callable[..., int], Any]:
     """Build the function that judges one iteration, and counts the runs that have not converged.
 
     With ``forecast``, a run converges when the gain still to come is below ``tolerance``;
-    otherwise when its last gain is. With ``accelerate``, it also writes the next points: a
+    otherwise when its last gain is. It also ends once it cannot hope to reach ``target``.
+    With ``accelerate``, it also writes the next points: a
     Nesterov step beyond each update. A point that lost likelihood is undone, with its momentum.
     """
 
@@ -30,6 +31,7 @@ def pace_kernel() -> tuple[Callable[..., int], Any]:
         total_weight: float,
         iteration: int,
         tolerance: float,
+        target: float,
         noise: float,
         forecast: bool,
         accelerate: bool,
@@ -54,7 +56,10 @@ def pace_kernel() -> tuple[Callable[..., int], Any]:
                     horizon = size / (before - size) if size < before < math.inf else math.inf
                     horizon = horizon if horizon > iteration else iteration
                     horizon = horizon if horizon < _LONGEST_HORIZON else _LONGEST_HORIZON
-                state[CONVERGED] += size * horizon < tolerance or (forecast and size <= noise)
+                hopeless = likelihood + size * horizon < target
+                state[CONVERGED] += (
+                    size * horizon < tolerance or hopeless or (forecast and size <= noise)
+                )
                 state[LIKELIHOOD], state[GAIN] = likelihood, size
                 state[AGE] += accelerate
             running += not state[CONVERGED]
@@ -77,5 +82,13 @@ def pace_kernel() -> tuple[Callable[..., int], Any]:
         return running
 
     models = types.Tuple([array_type(float, ndim, readonly=False) for ndim in (2, 3, 4)])
-    numbers = types.float64, types.intp, types.float64, types.float64, types.boolean, types.boolean
+    numbers = (
+        types.float64,
+        types.intp,
+        types.float64,
+        types.float64,
+        types.float64,
+        types.boolean,
+        types.boolean,
+    )
     return pace, (array_type(float, 2, readonly=False), array_type(float), *numbers, *[models] * 3)

@@ -1,4 +1,4 @@
-"""The two matrix-product micro-kernels. Both add to float64 memory, whose rows are ``width`` apart."""
+"""The two matrix-product micro-kernels. Both add to float64 rows that are ``width`` apart."""
 
 from collections.abc import Callable
 

@@ -100,7 +100,7 @@ class Sweep:
     def run(self, matrix: np.ndarray, weights: np.ndarray | None, outputs: Outputs) -> None:
         """Take the next wave, of at most `wave_rows` rows."""
         rows = _flatten(matrix, weights)
-        sums = self._sums[: -(-rows.count // self.plan.block_rows)]
+        sums = self._sums[: -(-rows.n_rows // self.plan.block_rows)]
         self._indices[0] = 0
         args = rows, self.packed, self.plan, outputs, Workspace(sums, self._scratch, self._indices)
         run_workers(sweep_kernel(self.dtype, self.plan.scatter), args, self._workers, self._driver)

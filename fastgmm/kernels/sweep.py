@@ -86,7 +86,7 @@ def sweep_kernel(dtype: np.dtype, scatter: int) -> tuple[Callable[..., None], An
             factors = pointer(models.factors) + model * models.factors.shape[1]
             gains = pointer(models.coefficients) + model * 2 * plan.height
             begin = task // n_models * plan.block_rows
-            end = min(begin + plan.block_rows, rows.count)
+            end = min(begin + plan.block_rows, rows.n_rows)
 
             for start in range(begin, end, plan.tile_rows):
                 count = min(plan.tile_rows, end - start)

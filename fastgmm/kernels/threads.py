@@ -57,7 +57,7 @@ def _pool_is_safe() -> bool:
 def run_workers(
     worker: Callable[..., None], args: tuple[Any, ...], count: int, driver: Any
 ) -> None:
-    """Call ``worker(*args, i)`` for each ``i < count`` at once, through ``driver`` if it is safe."""
+    """Call ``worker(*args, i)`` for all ``i < count`` at once, through ``driver`` if safe."""
     if count == 1:
         worker(*args, 0)
     elif driver is not None and _pool_is_safe():

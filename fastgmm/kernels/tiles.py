@@ -4,6 +4,8 @@ A tile holds a few hundred rows feature by feature, ``tile[j * pitch + t]``, so 
 holds one feature of several rows whatever the number of features.
 """
 
+import numpy as np
+
 from fastgmm.kernels.compiler import inner
 from fastgmm.kernels.host import PANEL
 from fastgmm.kernels.layout import Plan
@@ -15,7 +17,7 @@ from fastgmm.kernels.simd import lanes, load, load_transposed, store, where_grea
 def transpose(
     source: Pointer,
     row_stride: int,
-    column_stride: int,
+    column_stride: int | np.intp,
     m: int,
     n: int,
     target: Pointer,

@@ -94,7 +94,7 @@ def _exp_coefficients(degree: int) -> list[float]:
     """Economise the Taylor series on |x| < ln(2) / 2, keeping exp(0) exactly 1."""
     tail = np.polynomial.Polynomial([1 / math.factorial(n + 1) for n in range(18)])
     series = tail.convert(domain=[-0.35, 0.35], kind=np.polynomial.Chebyshev).truncate(degree)
-    return [1.0, *series.convert(kind=np.polynomial.Polynomial).coef.tolist()]
+    return [1.0, *map(float, series.convert(kind=np.polynomial.Polynomial).coef)]
 
 
 def exp(builder: Any, x: Register) -> Register:

@@ -97,6 +97,16 @@ class Mixture(NamedTuple):
         """Return some of the B models."""
         return Mixture(self.family, *(array[models] for array in self.arrays))
 
+    def relax(self, family: Family) -> "Mixture":
+        """Return the same distributions as members of a family that contains this one."""
+        if family is self.family:
+            return self
+        n_models, k, d = self.means.shape
+        covariances = np.empty((n_models, *family.shape(k, d)))
+        own = self.covariances
+        covariances[...] = family.from_variances(own[..., 0]) if self.family.diagonal else own
+        return Mixture(family, self.weights, self.means, covariances)
+
     def densities(self) -> Densities:
         """Factorise the covariances."""
         factors, sound = factorise(self.covariances)

@@ -1,0 +1,152 @@
+"""`GaussianMixtureIC`: the best of several mixtures, by an information criterion."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Self
+
+import numpy as np
+
+from fastgmm.estimators import checks
+from fastgmm.estimators.base import feature_names
+from fastgmm.estimators.gaussian_mixture import GaussianMixture
+from fastgmm.estimators.mixture_base import MixtureEstimator
+from fastgmm.estimators.reporting import monitoring, warn_about
+from fastgmm.fitting.criteria import CRITERIA
+from fastgmm.fitting.progress import Progress
+from fastgmm.fitting.selection import Candidate, select
+from fastgmm.fitting.settings import Settings
+from fastgmm.model.families import FAMILIES, Family
+
+
+def _choices(name: str, value: Any) -> list[Any]:
+    values = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    if not values:
+        raise checks.refuse(name, value, "one value or a non-empty list of values")
+    return values
+
+
+def _results(candidates: list[Candidate], total_weight: float) -> dict[str, np.ndarray]:
+    rows = [
+        {
+            "n_components": c.k,
+            "covariance_type": c.family.name,
+            **{name: c.value(name) for name in CRITERIA},
+            "log_likelihood": c.likelihood * total_weight,
+            "n_parameters": c.n_parameters,
+            "status": c.status,
+            "n_rows": c.n_rows,
+            "collapse_penalty": 2 * c.penalty * total_weight,
+        }
+        for c in candidates
+    ]
+    return {column: np.array([row[column] for row in rows]) for column in rows[0]}
+
+
+class GaussianMixtureIC(MixtureEstimator):
+    """Chooses the number of components and the covariance family, and predicts as the winner.
+
+    Parameters
+    ----------
+    n_components : int or list of int, default=(1, ..., 9)
+        The values of K to try. Those above the number of rows are left out.
+    covariance_type : str or list of str, default=("full", "tied", "diag", "spherical")
+    criterion : {"bic", "icl", "aic"}, default="bic"
+    tol, reg_covar, max_iter, random_state, verbose, n_jobs, callback
+        As for `GaussianMixture`.
+
+    Attributes
+    ----------
+    best_estimator_ : GaussianMixture
+        The winner, whose fitted attributes are also this object's.
+    best_params_ : dict
+        Its ``n_components`` and ``covariance_type``.
+    best_index_ : int
+        Its row in ``results_``.
+    results_ : dict of arrays
+        One row per candidate, ready for ``pandas.DataFrame``. ``status`` is "finished", "failed"
+        or "dropped"; a dropped candidate's figures are scaled up from ``n_rows`` sampled rows.
+        The winner has the lowest criterion plus ``collapse_penalty``.
+    """
+
+    best_estimator_: GaussianMixture
+    best_params_: dict[str, Any]
+    best_index_: int
+    results_: dict[str, np.ndarray]
+
+    def __init__(
+        self,
+        n_components: int | Iterable[int] = (1, 2, 3, 4, 5, 6, 7, 8, 9),
+        *,
+        covariance_type: str | Iterable[str] = tuple(FAMILIES),
+        criterion: str = "bic",
+        tol: float | str = "auto",
+        reg_covar: float | str = "auto",
+        max_iter: int = 1000,
+        random_state: Any = None,
+        verbose: int = 0,
+        n_jobs: int | None = None,
+        callback: Callable[[Progress], Any] | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.covariance_type = covariance_type
+        self.criterion = criterion
+        self.tol = tol
+        self.reg_covar = reg_covar
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.verbose = verbose
+        self.n_jobs = n_jobs
+        self.callback = callback
+
+    def _family(self) -> Family:
+        return FAMILIES[self.best_params_["covariance_type"]]
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the candidates to X, (N, D), and keep the best. ``y`` is ignored."""
+        sizes = sorted(
+            {
+                checks.integer("n_components", k, 1)
+                for k in _choices("n_components", self.n_components)
+            }
+        )
+        families = dict.fromkeys(
+            map(checks.family, _choices("covariance_type", self.covariance_type))
+        )
+        criterion = checks.option("criterion", self.criterion, CRITERIA)
+        tol, reg_covar = (
+            checks.number_or_auto(name, getattr(self, name)) for name in ("tol", "reg_covar")
+        )
+        max_iter, rng = (
+            checks.integer("max_iter", self.max_iter, 1),
+            checks.generator(self.random_state),
+        )
+        table = self._open(X, sample_weight)
+        names = feature_names(table)
+        checks.enough_rows(table, sizes[0])
+        sizes = [k for k in sizes if k <= table.n_weighted]
+        for family in families:
+            checks.fits_in_memory(family, sizes[-1] + sum(sizes) // 4, table.n_features)
+
+        grid = [Settings(family, k, tol, reg_covar, max_iter) for family in families for k in sizes]
+        with monitoring(table, self.callback, self.verbose) as monitor:
+            candidates, winner = select(table, grid, criterion, rng, monitor)
+        assert winner.fit is not None
+        warn_about(winner.fit, monitor.stopped, stacklevel=3)
+
+        chosen: dict[str, Any] = {"n_components": winner.k, "covariance_type": winner.family.name}
+        params = {name: value for name, value in self.get_params().items() if name != "criterion"}
+        best = GaussianMixture(**params | chosen)._keep(winner.fit, table.dtype, names)
+        attributes = {
+            name: value for name, value in vars(best).items() if name not in best.get_params()
+        }
+        attributes |= {
+            "best_estimator_": best,
+            "best_params_": chosen,
+            "best_index_": candidates.index(winner),
+            "results_": _results(candidates, table.total_weight),
+        }
+        self._replace_fit(attributes, table.n_features, names)
+        return self
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
+        """Fit as `fit` does, and return each row's most probable component, (N,)."""
+        return self.fit(X, y, sample_weight).predict(X)

@@ -1,0 +1,144 @@
+"""Choosing the number of components and the family by an information criterion.
+
+All candidates are searched on the same growing samples. After each, those that are clearly beaten
+are dropped, and the rest are finished on all rows.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastgmm.data.passes import likelihood_and_entropy
+from fastgmm.data.table import Table
+from fastgmm.fitting.criteria import information_criterion
+from fastgmm.fitting.progress import Monitor
+from fastgmm.fitting.samples import sample_sizes
+from fastgmm.fitting.search import Search
+from fastgmm.fitting.settings import Settings
+from fastgmm.fitting.solver import Fit, collapse_penalty, finish_search
+from fastgmm.model.mixture import Mixture, SingularCovarianceError
+
+_ROWS_PER_PARAMETER = 4  # of the richest candidate, in the first sample
+_SCREENING_EFFORT = 0.1  # of a single fit's
+# A fit to n rows overfits by about this many nats a parameter: at least, and at most. Regular
+# models give one half; a component too many can give more.
+_OVERFIT = 0.5, 2.0
+
+
+class Candidate:
+    """One K and family, with its latest figures. They are means per row, over ``n_rows`` rows."""
+
+    def __init__(self, table: Table, search: Search, criterion: str) -> None:
+        self._table, self.search, self._criterion = table, search, criterion
+        self.family, self.k = search.settings.family, search.settings.n_components
+        self.n_parameters = self.family.n_parameters(self.k, table.n_features)
+        self.likelihood, self.entropy, self.penalty, self.n_rows = math.nan, math.nan, 0.0, 0
+        self.status = "dropped"
+        self.fit: Fit | None = None
+        self.saw_outliers = False
+
+    def _measure(self, rows: Table, mixture: Mixture, penalty: float) -> None:
+        totals = likelihood_and_entropy(rows, mixture.densities(), rows.dtype)
+        self.likelihood, self.entropy = (total / rows.total_weight for total in totals)
+        self.penalty, self.n_rows = penalty, rows.n_weighted
+
+    def measure_on_sample(self) -> None:
+        """Take the figures of the search's best model."""
+        search = self.search
+        self._measure(search.sample, search.best.mixture, search.best.likelihoods[0] - search.score)
+
+    def finish(self, monitor: Monitor) -> None:
+        """Fit on all rows."""
+        try:
+            self.fit, self.saw_outliers = finish_search(self._table, self.search, monitor)
+        except SingularCovarianceError:  # only with too small a numeric reg_covar
+            self.status = "failed"
+            return
+        self._measure(self._table, self.fit.mixture, collapse_penalty(self.fit, self._table))
+        self.status = "finished"
+
+    def value(self, name: str) -> float:
+        """Return a criterion, with the figures scaled to all rows."""
+        n = self._table.total_weight
+        return information_criterion(
+            name, n * self.likelihood, n * self.entropy, self.n_parameters, n
+        )
+
+    @property
+    def loss(self) -> float:
+        """The criterion in nats per row, without what a chance collapse gained. Lower wins."""
+        return self.value(self._criterion) / (2 * self._table.total_weight) + self.penalty
+
+    def clearly_beats(self, other: "Candidate") -> bool:
+        """Say whether a lead on one sample is beyond what overfit and sampling noise can give."""
+        extra, n = self.n_parameters - other.n_parameters, self.n_rows
+        overfit = _OVERFIT[extra > 0] * extra * (1 / n - 1 / self._table.n_weighted)
+        # The variance of a log-likelihood ratio is about twice its mean.
+        noise = 2 * math.sqrt(2 * n * abs(self.likelihood - other.likelihood) + 1) / n
+        return other.loss - self.loss - overfit > noise
+
+
+def _contenders(candidates: list[Candidate]) -> list[Candidate]:
+    return [c for c in candidates if not any(rival.clearly_beats(c) for rival in candidates)]
+
+
+def _share_and_measure(candidates: list[Candidate]) -> None:
+    """Offer each candidate the next larger one of its family, merged down, and measure all."""
+    for larger, candidate in zip([None, *candidates], candidates, strict=False):
+        if larger is not None and larger.family is candidate.family and candidate.k > 1:
+            candidate.search.offer_larger(larger.search.best.mixture)
+        candidate.measure_on_sample()
+
+
+def select(
+    table: Table,
+    grid: Sequence[Settings],
+    criterion: str,
+    rng: np.random.Generator,
+    monitor: Monitor,
+) -> tuple[list[Candidate], Candidate]:
+    """Return a candidate for each of ``grid``, and the winner."""
+    candidates = [Candidate(table, Search(table, each, rng, monitor), criterion) for each in grid]
+    running = sorted(candidates, key=lambda c: (c.family.name, -c.k))
+    least = _ROWS_PER_PARAMETER * max(c.n_parameters for c in candidates)
+    first, *later = sample_sizes(table, max(c.k for c in candidates), least)
+
+    monitor.stage, sample = "search", table.sample(first, rng)
+    for search in (candidate.search for candidate in running):
+        search.may_stand_in = False
+        search.effort *= _SCREENING_EFFORT
+        search.race(sample)
+    _share_and_measure(running)
+    for candidate in _contenders(running):
+        candidate.search.breathe(least_rounds=1)
+    _share_and_measure(running)
+    if first < table.n_weighted:  # on all rows, the rest of a fit costs little
+        running = _contenders(running)
+    for size in later:
+        if len(running) == 1 or monitor.stopped:
+            break
+        sample = table.sample(size, rng)
+        for candidate in running:
+            candidate.search.move_to(sample)
+        _share_and_measure(running)
+        running = _contenders(running)
+
+    while running:
+        for candidate in running:
+            candidate.finish(monitor)
+        finished = [c for c in candidates if c.status == "finished"]
+        untried = [c for c in candidates if c.status == "dropped"]
+        if not finished:
+            running = _contenders(untried)
+            continue
+        winner = min(finished, key=lambda c: (c.loss, c.n_parameters))
+        # Rows that no sample held may be a cluster that needs one more component.
+        larger = [c for c in untried if c.family is winner.family and c.k > winner.k]
+        is_new = winner in running and winner.saw_outliers
+        running = sorted(larger, key=lambda c: c.k)[:is_new]
+    if not any(c.status == "finished" for c in candidates):
+        raise SingularCovarianceError(
+            "No candidate could be fitted: use reg_covar='auto', or a larger one."
+        )
+    return candidates, winner

@@ -1,0 +1,50 @@
+"""scikit-learn's own installed mixture tests, run on our class with `solver="em"`."""
+
+import inspect
+
+import numpy as np
+import pytest
+from sklearn.mixture.tests import test_gaussian_mixture as suite
+
+import fastgmm
+
+PRIVATE = "tests scikit-learn's private helpers"
+LEFT_OUT = {
+    "test_suffstat_sk_full": PRIVATE,
+    "test_suffstat_sk_tied": PRIVATE,
+    "test_suffstat_sk_diag": PRIVATE,
+    "test_gaussian_suffstat_sk_spherical": PRIVATE,
+    "test_compute_log_det_cholesky": PRIVATE,
+    "test_gaussian_mixture_log_probabilities": PRIVATE,
+    "test_gaussian_mixture_precisions_init": PRIVATE,
+    "test_gaussian_mixture_all_init_does_not_estimate_gaussian_parameters": PRIVATE,
+    "test_regularisation": "our message points to reg_covar='auto'",
+    "test_gaussian_mixture_array_api_compliance": "there is no array API dispatch",
+    "test_gaussian_mixture_raises_where_array_api_not_implemented": "there is no array API dispatch",
+}
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+
+@pytest.fixture(autouse=True)
+def _swap_class(monkeypatch):
+    def ours(*args, **kwargs):
+        return fastgmm.GaussianMixture(*args, solver="em", **kwargs)
+
+    monkeypatch.setattr(suite, "GaussianMixture", ours)
+
+
+@pytest.fixture(params=[np.float64, np.float32])
+def global_dtype(request):
+    return request.param
+
+
+@pytest.fixture
+def global_random_seed():
+    return 42
+
+
+globals().update(
+    (name, test)
+    for name, test in inspect.getmembers(suite, inspect.isfunction)
+    if name.startswith("test_") and name not in LEFT_OUT
+)

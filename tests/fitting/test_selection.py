@@ -1,0 +1,65 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from fastgmm import GaussianMixtureIC
+from tests.helpers import fit_quietly, problem, public_data, two_groups
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_published_choices(seed):
+    faithful, thyroid = public_data("faithful"), public_data("thyroid")
+    model = GaussianMixtureIC(random_state=seed).fit(faithful)
+    assert model.best_params_ == {"n_components": 3, "covariance_type": "tied"}
+    assert model.bic(faithful) <= 2314.3165
+    assert model.fit(thyroid).degenerate_components_ == {}
+    assert model.bic(thyroid) <= 4777.9
+
+
+@pytest.mark.parametrize("criterion", ["bic", "icl", "aic"])
+def test_the_table_agrees_with_the_winner(criterion):
+    X = pd.DataFrame(two_groups(), columns=["a", "b"])
+    model = GaussianMixtureIC(range(1, 4), criterion=criterion, random_state=0).fit(X)
+    results, best = pd.DataFrame(model.results_), model.best_estimator_
+    assert len(results) == 12
+    assert results[criterion].idxmin() == model.best_index_
+    assert results[criterion].min() == pytest.approx(getattr(best, criterion)(X))
+    np.testing.assert_array_equal(model.predict_proba(X), best.predict_proba(X))
+
+
+def test_clear_losers_are_dropped_on_samples_and_marked():
+    X, _ = problem(300_000, 8, 8, "full", spread=6)
+    model = GaussianMixtureIC(range(1, 13), random_state=0).fit(X)
+    assert model.best_params_["n_components"] == 8
+    results = pd.DataFrame(model.results_)
+    assert results.status[model.best_index_] == "finished"
+    assert ((results.status == "finished") == (results.n_rows == len(X))).all()
+    assert (results.status == "dropped").sum() > 40
+
+
+def test_a_cluster_too_rare_for_the_samples_is_counted():
+    X, _ = problem(1_000_000, 3, 3, "full", spread=9)
+    X[:20] = 60 + np.random.default_rng(0).normal(size=(20, 3))
+    model = GaussianMixtureIC(range(1, 7), random_state=0).fit(X)
+    assert np.sort(model.weights_) * len(X) == pytest.approx([20, *[333_327] * 3], rel=0.02)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_rounding_does_not_add_components(seed):
+    X = np.round(2 * np.random.default_rng(seed).normal(size=(500, 2)))
+    assert GaussianMixtureIC(random_state=seed).fit(X).best_params_["n_components"] == 1
+
+
+def test_candidates_that_cannot_be_fitted_do_not_stop_the_rest():
+    X = two_groups()[195:203]
+    model = fit_quietly(GaussianMixtureIC(range(1, 20), reg_covar=0, random_state=0), X)
+    assert model.results_["n_components"].max() == 8
+    assert set(model.results_["status"]) == {"finished", "failed"}
+
+
+@pytest.mark.parametrize(
+    "params", [{"n_components": []}, {"covariance_type": ["x"]}, {"criterion": "dic"}]
+)
+def test_bad_parameters_are_named(params):
+    with pytest.raises(ValueError, match=next(iter(params))):
+        GaussianMixtureIC(**params).fit(two_groups())

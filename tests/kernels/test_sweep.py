@@ -1,0 +1,81 @@
+"""The fused kernels against the reference, on shapes that fit no tile.
+
+test_targets.py runs this file again for other CPUs, and with bounds checks.
+"""
+
+import numpy as np
+import pytest
+
+from fastgmm import GaussianMixture
+from fastgmm.kernels.cholesky import inverse_cholesky
+from fastgmm.kernels.seeding import kmeans_plus_plus
+from tests import reference
+from tests.helpers import assert_close, both_dtypes, every_family, parameters, problem, textbook
+
+SHAPES = [(67, 1, 1), (301, 2, 3), (1111, 3, 5), (999, 5, 2), (2500, 18, 7), (1303, 37, 3)]
+TOLERANCE = {np.float64: 1e-10, np.float32: 1e-4}
+
+
+@every_family
+@both_dtypes
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("spread", [2, 12])  # the wide one takes moments row by row
+def test_one_iteration(family, dtype, shape, spread):
+    X, model = problem(*shape, family, spread=spread)
+    X, weights = X.astype(dtype), np.random.default_rng(1).integers(0, 4, len(X))
+    fitted = textbook(X, model, sample_weight=weights)
+    assert_close(parameters(fitted), reference.em_step(X, *model, weights), TOLERANCE[dtype])
+    expected = np.average(reference.log_densities(X, *model), weights=weights)
+    assert fitted.lower_bound_ == pytest.approx(expected, rel=TOLERANCE[dtype])
+
+
+@every_family
+@both_dtypes
+@pytest.mark.parametrize("shape", [(1, 4, 2), *SHAPES, (130, 6, 35)])
+@pytest.mark.parametrize("order", "CF")
+def test_predictions(family, dtype, shape, order):
+    X, (*arrays, _) = problem(*shape, family)
+    X, arrays = X.astype(dtype, order=order), [array.astype(dtype) for array in arrays]
+    fitted = GaussianMixture.from_parameters(*arrays, family)
+    model = *(array.astype(float) for array in arrays), family
+    actual = fitted.score_samples(X), fitted.predict_proba(X), fitted.mahalanobis(X)
+    methods = reference.log_densities, reference.responsibilities, reference.distances
+    assert_close(actual, [method(X, *model) for method in methods], TOLERANCE[dtype])
+    assert {array.dtype for array in actual} == {np.dtype(dtype)}
+    np.testing.assert_array_equal(fitted.predict(X), actual[1].argmax(axis=1))
+
+
+@both_dtypes
+def test_small_probabilities_keep_their_digits_down_to_underflow(dtype):
+    fitted = GaussianMixture.from_parameters(
+        [0.5, 0.5], np.array([[-0.5], [0.5]], dtype), [1, 1], "spherical"
+    )
+    x = np.linspace(0, -np.log(np.finfo(dtype).tiny) - 1, 500).astype(dtype)
+    expected = 1 / (1 + np.exp(x.astype(float)))
+    tolerance = 1e-10 if dtype is np.float64 else 2e-3
+    np.testing.assert_allclose(fitted.predict_proba(x[:, None])[:, 0], expected, rtol=tolerance)
+
+
+@pytest.mark.parametrize("d", [2, 7, 8, 9, 17, 70])
+def test_inverse_cholesky(d):
+    roots = np.random.default_rng(d).normal(size=(2, 3, d, 2 * d))
+    matrices = roots @ roots.swapaxes(2, 3)
+    expected = np.linalg.inv(np.linalg.cholesky(matrices))
+    factors, sound = inverse_cholesky(matrices)
+    assert sound
+    np.testing.assert_allclose(factors, expected, atol=1e-12)
+
+    matrices[0, 1, -1, -1] = 0
+    factors, sound = inverse_cholesky(matrices)
+    assert not sound
+    assert np.isnan(factors).any(axis=(2, 3)).tolist() == [[False, True, False], [False] * 3]
+    np.testing.assert_allclose(factors[1], expected[1], atol=1e-12)
+
+
+@both_dtypes
+def test_seeding_takes_one_row_from_each_cluster_and_none_without_weight(dtype):
+    rng = np.random.default_rng(0)
+    labels = np.arange(333) % 6
+    points = (1000 * labels[:, None] + rng.normal(size=(333, 3))).astype(dtype)
+    for rows in kmeans_plus_plus(points, (labels > 0).astype(dtype), rng.random((4, 5, 3))):
+        assert sorted(labels[rows]) == [1, 2, 3, 4, 5]
