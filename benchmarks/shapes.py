@@ -39,7 +39,7 @@ MEDIUM = SHAPES[2]
 def clusters(shape, separation="overlapping", dtype="float64", *, seed=0, extra_rows=0):
     """Return shuffled rows from clusters of unequal weight and shape, and the clusters' means."""
     n, d, k, family = shape
-    n = max(int(n * SCALE), min(n, 4 * k * d)) + extra_rows
+    n = max(int(n * SCALE), min(n, max(4 * k * d, 2000))) + extra_rows
     rng = np.random.default_rng(seed)
     means = rng.normal(size=(k, d)) * SEPARATIONS[separation] / np.sqrt(2 * d)
     labels = rng.choice(k, n, p=rng.dirichlet(np.full(k, 10.0)))

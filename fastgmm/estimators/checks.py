@@ -131,7 +131,7 @@ def matrices(
         mirrored, spreads = result.swapaxes(2, 3), np.sqrt(np.abs(result.diagonal(0, 2, 3)))
         symmetric = bool((np.abs(result - mirrored) <= 1e-5 * family.outer(spreads)).all())
         result = np.ascontiguousarray((result + mirrored) / 2)
-    factors, sound = factorise(result)
+    factors, sound = factorise(family, result)
     if not (symmetric and sound):
         needed = "positive" if family.diagonal else "symmetric, positive-definite"
         raise ValueError(f"{name!r} should be {needed}")

@@ -11,7 +11,7 @@ from fastgmm.data.table import Table
 from fastgmm.estimators import checks
 from fastgmm.estimators.base import DensityEstimator
 from fastgmm.fitting.criteria import information_criterion
-from fastgmm.model.families import Family
+from fastgmm.model.families import FULL, Family
 from fastgmm.model.mixture import Densities, Mixture, factorise, gram, log_weights
 from fastgmm.model.sampling import draw
 
@@ -42,8 +42,8 @@ def _lower_factors(roots: np.ndarray) -> np.ndarray:
     """Convert ``precisions_cholesky_``, which if set by hand may be any root of the precision."""
     factors, d = np.ascontiguousarray(roots.swapaxes(2, 3)), roots.shape[-1]
     if np.count_nonzero(factors.reshape(-1, d * d).take(_above_diagonal(d), axis=1)):
-        covariances = gram(factorise(gram(factors))[0])
-        return factorise(covariances)[0]
+        covariances = gram(factorise(FULL, gram(factors))[0])
+        return factorise(FULL, covariances)[0]
     return factors
 
 

@@ -80,7 +80,7 @@ class MultivariateNormal(DensityEstimator):
         count = float(statistics.counts[0, 0])
         covariances = statistics.scatters / count
         d = covariances.shape[-1]
-        factors, sound = factorise(covariances)
+        factors, sound = factorise(FULL, covariances)
         # Rounding can leave a dependent column a sliver of variance, which is no density either.
         sound = (
             sound and np.square(factors * np.sqrt(covariances[0, 0].diagonal())).sum() < 1e15 / d

@@ -3,13 +3,14 @@
 import numpy as np
 
 from fastgmm.data.table import Table
-from fastgmm.fitting.scales import Scales
+from fastgmm.fitting.scales import Scales, sorted_columns, value_counts
 from fastgmm.kernels.estimation import STARVED
 from fastgmm.model.families import diagonals
 from fastgmm.model.mixture import Mixture, estimate, factorise
 from fastgmm.model.statistics import Statistics
 
 _THIN = 1e-2  # of the typical variance
+_MARGIN = 15.0  # nats: more than a component gains by settling on a few rows of a tail
 _HEAP = 8  # a value is a true point mass if it is this many times as common as its neighbours
 
 
@@ -22,7 +23,7 @@ def _inspect(
     whether its plain variance is.
     """
     mixture = estimate(statistics, scales.ridge)
-    factors, _ = factorise(mixture.covariances)
+    factors, _ = factorise(mixture.family, mixture.covariances)
     variances, squares = diagonals(mixture.covariances), np.square(factors)
     ridge = np.maximum(scales.ridge.floor, scales.ridge.relative * variances)
     share = (squares * (ridge[..., None] if mixture.family.diagonal else ridge[..., None, :])).sum(
@@ -47,22 +48,30 @@ class Referee:
 
     The likelihood grows without bound as a component shrinks onto a few rows, or onto one value
     of a rounded column. Such a direction is scored as if it had the column's typical variance, less
-    one nat a row. A component that stands well apart from the rest still pays its way.
+    one nat a row, and one that is merely narrow beside the rounding loses just what that gains.
+    A component that stands well apart from the rest still pays its way.
     """
 
     def __init__(self, sample: Table) -> None:
         self._sample = sample
         self._heaps: dict[int, np.ndarray] = {}
+        steps = np.diff(sorted_columns(sample), axis=0)
+        finest = steps.min(axis=0, where=steps > 0, initial=np.inf)
+        self._steps = np.where(finest < np.inf, finest, 0.0)  # to which each column is rounded
+
+    def _rounding_gains(self, variances: np.ndarray) -> np.ndarray:
+        """Return the log of a normal density's sum over the rounded values, times their step.
+
+        That is the likelihood that a row gains if the normal is narrow and centred on a value.
+        """
+        sharpness = np.square(self._steps / np.sqrt(variances)) / (2 * np.pi) + 1e-3
+        return np.log(np.maximum(1 + 2 * np.exp(-np.pi / sharpness), np.sqrt(sharpness)))
 
     def _point_masses(self, column: int) -> np.ndarray:
         """Return the values of a column that are far more common than the values beside them."""
         if column not in self._heaps:
             sample = self._sample
-            values, groups = np.unique(
-                sample.read(0, sample.n_rows, sample.dtype)[:, column], return_inverse=True
-            )
-            weights = None if sample.weights is None else sample.weights.take(slice(None))
-            counts = np.bincount(groups, weights)
+            values, counts = value_counts(sample, column)
             padded = np.pad(counts, 2)
             neighbours = np.max([padded[:-4], padded[1:-3], padded[3:-1], padded[4:]], axis=0)
             self._heaps[column] = values[
@@ -71,21 +80,23 @@ class Referee:
         return self._heaps[column]
 
     def penalties(self, statistics: Statistics, scales: Scales) -> np.ndarray:
-        """Return what to subtract from each model's mean log-likelihood."""
+        """Return what to subtract from each model's mean log-likelihood, by component: (B, C)."""
         mixture, pivots, spurious, collapsed = _inspect(statistics, scales)
         family, counts = statistics.family, statistics.counts
         masses = counts.sum(axis=1, keepdims=True) if family.shared else counts
         few_rows = 8 + (2 if family.diagonal else 2 * pivots.shape[-1])
         small = masses < few_rows * statistics.row_weight
         spurious |= small[..., None] & (pivots < _THIN * scales.variances)
-        if not spurious.any():
-            return np.zeros(len(counts))
+        gains = np.where(collapsed | np.isnan(pivots), 0.0, self._rounding_gains(pivots))
         for j in np.flatnonzero(collapsed.any(axis=(0, 1))).tolist():
             gaps = np.abs(mixture.means[:, :, j, None] - self._point_masses(j))
             genuine = (gaps <= np.sqrt(pivots[:, :, j, None])).any(axis=-1)
             if family.shared:
                 genuine = genuine.all(axis=1, keepdims=True)
             spurious[..., j] &= ~(genuine & collapsed[..., j])
-        gains = 1 + 0.5 * np.log(np.fmax(scales.variances / pivots, 1))
-        rows = masses + 2 * statistics.row_weight  # a margin, for components of a row or two
-        return ((gains * spurious).sum(axis=-1) * rows).sum(axis=-1) / counts.sum(axis=-1)
+        if spurious.any():
+            gains = np.where(
+                spurious, 1 + 0.5 * np.log(np.fmax(scales.variances / pivots, 1)), gains
+            )
+        margins = _MARGIN * statistics.row_weight * spurious.any(axis=-1)
+        return (gains.sum(axis=-1) * masses + margins) / counts.sum(axis=-1, keepdims=True)

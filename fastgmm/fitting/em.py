@@ -13,8 +13,8 @@ from fastgmm.kernels.pacing import AGE, GAIN, LIKELIHOOD, STATE_SIZE, pace_kerne
 from fastgmm.model.mixture import Densities, Mixture, Ridge, estimate, factorise
 from fastgmm.model.statistics import Statistics
 
-# Changes in the mean log-likelihood that rounding alone can cause.
-_NOISE = {FLOAT32: 3e-8, FLOAT64: 1e-13}
+# Changes in the mean log-likelihood that rounding causes at the least.
+_NOISE = {FLOAT32: 1e-8, FLOAT64: 1e-13}
 
 
 class Pace(NamedTuple):
@@ -46,7 +46,7 @@ class Run(NamedTuple):
         return Run(*parts, self.history, self.converged)
 
 
-def negligible_gain(n_parameters: int, n_rows: int) -> float:
+def negligible_gain(n_parameters: int, n_rows: float) -> float:
     """Return the gain in mean log-likelihood that is not worth having.
 
     The exact optimum overfits by half a nat a parameter, so a small part of that is nothing on new
@@ -57,7 +57,7 @@ def negligible_gain(n_parameters: int, n_rows: int) -> float:
 
 def _next_point(ahead: Mixture, updated: Mixture, states: np.ndarray) -> Densities:
     """Return the densities of ``ahead``, or of ``updated`` where momentum broke a covariance."""
-    factors, sound = factorise(ahead.covariances)
+    factors, sound = factorise(ahead.family, ahead.covariances)
     if sound:
         return Densities(ahead.family, np.log(ahead.weights), ahead.means, factors)
     broken = np.isnan(factors).any(axis=(1, 2, 3))

@@ -19,9 +19,9 @@ def _pick(mixture: Mixture, models: np.ndarray, components: np.ndarray) -> Mixtu
     return Mixture(mixture.family, weights.take(at), means.take(at, axis=0), matrices)
 
 
-def _log_volumes(covariances: np.ndarray) -> np.ndarray:
-    """Return half the log-determinant of each (B, C, D, E) matrix."""
-    return -np.log(diagonals(factorise(covariances)[0])).sum(axis=-1)
+def _log_volumes(mixture: Mixture) -> np.ndarray:
+    """Return half the log-determinant of each covariance, (B, C)."""
+    return -np.log(diagonals(factorise(mixture.family, mixture.covariances)[0])).sum(axis=-1)
 
 
 def _times(family: Family, covariances: np.ndarray, vectors: np.ndarray) -> np.ndarray:
@@ -58,7 +58,7 @@ def split(
     means[:, k:] += offsets
     means[first] -= offsets
     if not family.shared:
-        cut -= family.outer(offsets)
+        cut -= family.constrain(family.outer(offsets))
         covariances[first] = cut
     return result
 
@@ -95,7 +95,8 @@ def _joined(a: Mixture, b: Mixture) -> Mixture:
     weights, gaps = a.weights + b.weights, b.means - a.means
     share = (b.weights / weights)[..., None]
     spread = a.family.outer(gaps * np.sqrt(share * (a.weights / weights)[..., None]))
-    covariances = a.covariances + share[..., None] * (b.covariances - a.covariances) + spread
+    covariances = a.covariances + share[..., None] * (b.covariances - a.covariances)
+    covariances += a.family.constrain(spread)
     return Mixture(a.family, weights, a.means + share * gaps, covariances)
 
 
@@ -106,17 +107,13 @@ def _merge_costs(mixture: Mixture, partners: np.ndarray) -> np.ndarray:
     mutual information with the rows, which is just under both that growth and their entropy.
     """
     models = np.arange(len(partners))[:, None]
-    volumes = np.broadcast_to(_log_volumes(mixture.covariances), mixture.weights.shape)
+    volumes = np.broadcast_to(_log_volumes(mixture), mixture.weights.shape)
     costs = np.empty(partners.shape)
     for m in range(partners.shape[-1]):  # one at a time, to bound the memory
         others = _pick(mixture, models, partners[..., m])
         joined = _joined(mixture, others)
         own, other = mixture.weights / joined.weights, others.weights / joined.weights
-        growth = (
-            _log_volumes(joined.covariances)
-            - own * volumes
-            - other * volumes[models, partners[..., m]]
-        )
+        growth = _log_volumes(joined) - own * volumes - other * volumes[models, partners[..., m]]
         growth = np.where(np.isnan(growth), 1e30, np.maximum(growth, 1e-30))
         entropy = np.maximum(-own * np.log(own) - other * np.log(other), 1e-30)
         costs[..., m] = joined.weights * (growth - (growth**-4 + entropy**-4) ** -0.25)

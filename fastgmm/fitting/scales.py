@@ -13,7 +13,8 @@ from fastgmm.model.statistics import Statistics
 FLOOR_SHARE = 1e-6  # of a column's typical variance within components
 _TIGHTEST_SHARE = 1e-3  # and at most this share of its variance in any well-filled component
 _WELL_FILLED = 10  # rows
-_SPREAD_ROWS = 1024
+_COLLAPSING = 1e-14  # a variance this far below the typical one is on its way to zero
+_SPREAD_ROWS, _TIE_ROWS = 2**10, 2**14
 
 
 class Scales(NamedTuple):
@@ -23,13 +24,27 @@ class Scales(NamedTuple):
     ridge: Ridge
 
 
+def sorted_columns(sample: Table) -> np.ndarray:
+    """Return a bounded number of the sample's rows in float64, with each column sorted."""
+    rows = sample.read(0, sample.n_rows, sample.dtype)[:: -(-sample.n_rows // _SPREAD_ROWS)]
+    return np.sort(rows, axis=0).astype(float, copy=False)
+
+
+def value_counts(sample: Table, column: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return a column's distinct values in order, and the weight of each."""
+    cells = sample.read(0, sample.n_rows, sample.dtype)[:, column].astype(float)
+    if sample.weights is None:
+        return np.unique(cells, return_counts=True)
+    values, groups = np.unique(cells, return_inverse=True)
+    return values, np.bincount(groups, sample.weights.take(slice(None)))
+
+
 def overall_spread(sample: Table, uniform: bool) -> np.ndarray:
     """Return each column's standard deviation with outliers drawn in, or 1 if it is constant.
 
     If ``uniform``, all columns get the root mean square of those.
     """
-    rows = sample.read(0, sample.n_rows, sample.dtype)[:: -(-sample.n_rows // _SPREAD_ROWS)]
-    ordered = np.sort(rows, axis=0).astype(float, copy=False)
+    ordered = sorted_columns(sample)
     tail = (len(ordered) + 7) // 10
     low, reach = ordered[tail], ordered[-1 - tail] - ordered[tail]
     reach[reach <= 0] = np.inf
@@ -48,41 +63,61 @@ def _unexplained_shares(statistics: Statistics, relative: float) -> np.ndarray |
     Where that is rounding error, as for a column that is the sum of others, return 1: such a
     direction has no scale of its own, and a floor near rounding error would make it noisy.
     """
-    if statistics.scatters.shape[-1] == 1:
+    if statistics.family.diagonal:
         return 1.0
     pooled = statistics.scatters.sum(axis=1, keepdims=True)
     d = pooled.shape[-1]
     diagonal = pooled.reshape(-1)[:: d + 1]
     diagonal += np.where(diagonal > 0, relative * diagonal, 1.0)
-    factors, _ = factorise(pooled)
+    factors, _ = factorise(statistics.family, pooled)
     shares = 1 / np.square(factors[0, 0] * np.sqrt(diagonal)).sum(axis=0)
     return np.where(shares > 10 * d * relative, shares, 1.0)
 
 
-def within_components(statistics: Statistics, dtype: np.dtype) -> Scales:
-    """Measure the scales in one model's statistics, which were computed in ``dtype``."""
+def _sits_on_one_value(
+    table: Table, suspects: np.ndarray, means: np.ndarray, shares: np.ndarray
+) -> np.ndarray:
+    """Say which of the (K, D) ``suspects`` have most of their rows at a single value.
+
+    Their tiny variance is only what leaks in from rows nearby, and follows the floor itself.
+    """
+    sample = table.sample(_TIE_ROWS, np.random.default_rng(0))
+    found = np.zeros_like(suspects)
+    for j in np.flatnonzero(suspects.any(axis=0)).tolist():
+        values, counts = value_counts(sample, j)
+        nearest = np.searchsorted((values[1:] + values[:-1]) / 2, means[:, j])
+        found[:, j] = counts[nearest] > np.maximum(
+            shares * sample.total_weight / 2, sample.row_weight
+        )
+    return found & suspects
+
+
+def within_components(statistics: Statistics, table: Table) -> Scales:
+    """Measure the scales in one model's statistics of ``table``."""
     family, counts, means = statistics.family, statistics.counts[0], statistics.means[0]
-    epsilon, total = float(np.finfo(dtype).eps), counts.sum()
-    shares = counts / total
+    epsilon, total = float(np.finfo(table.dtype).eps), counts.sum()
     masses = np.full((1, 1), total) if family.shared else counts[:, None]
     variances = diagonals(statistics.scatters[0]) / np.maximum(masses, 1e-300)
 
-    # A variance below the resolution of the values, or far below its column's, is a collapse.
-    rounding = np.square(epsilon / 4 * means)
-    live = variances > (np.einsum("k,kd->d", shares, rounding) if family.shared else rounding)
+    # A variance below the resolution of the values is a collapse, and says nothing of scale.
+    heaviest = means[counts.argmax()]
+    live = variances > np.square(epsilon / 4 * (heaviest if family.shared else means))
     live &= masses >= 1.5 * statistics.row_weight
-    weights = live * masses
-    support = weights.sum(axis=0)
-    logs = np.log(variances, out=np.zeros(variances.shape), where=live)
-    typical = np.exp((weights * logs).sum(axis=0) / np.maximum(support, 1e-300))
-    constant = support == 0
+    suspects = live & (variances < _TIGHTEST_SHARE * variances.max(axis=0))
+    if suspects.any():
+        live &= ~_sits_on_one_value(table, suspects, means, counts / total)
+    # The weighted median over the live components.
+    order, columns = variances.argsort(axis=0), np.arange(variances.shape[1])
+    running = (live * masses)[order, columns].cumsum(axis=0)
+    constant = running[-1] == 0
+    typical = variances[order[(running >= running[-1] / 2).argmax(axis=0), columns], columns]
     if constant.any():
-        gaps = means - means[counts.argmax()]
+        shares, gaps = counts / total, means - heaviest
         between = np.einsum("k,kd->d", shares, np.square(gaps - np.einsum("k,kd->d", shares, gaps)))
-        typical = np.where(constant & (between > 0), between, typical)
+        typical = np.where(constant, np.where(between > 0, between, 1.0), typical)
         constant &= between == 0
 
-    live &= masses >= _WELL_FILLED * statistics.row_weight
+    live &= (masses >= _WELL_FILLED * statistics.row_weight) & (variances > _COLLAPSING * typical)
     tightest = variances.min(axis=0, where=live, initial=np.inf)
     floor = np.minimum(FLOOR_SHARE * typical, _TIGHTEST_SHARE * tightest)
     # Enough to keep a covariance positive definite after rounding to the working precision.

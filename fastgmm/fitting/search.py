@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from fastgmm.data.passes import likelihood_and_entropy
+from fastgmm.data.passes import evaluate, likelihood_and_entropy
 from fastgmm.data.table import Table
 from fastgmm.data.worst_rows import WorstRows
 from fastgmm.fitting import moves, starts
@@ -20,11 +20,14 @@ from fastgmm.fitting.scales import Scales, overall_spread, within_components
 from fastgmm.fitting.settings import Settings
 from fastgmm.model.families import DIAG, FULL, Family
 from fastgmm.model.mixture import Mixture, Ridge, estimate
+from fastgmm.model.statistics import Statistics
 
 _MOST_STARTS, _MOST_VARIANTS = 10, 3
 _RACE_ITERATIONS, _BREATH_ITERATIONS, _LEADER_ITERATIONS = 12, 8, 30
 _ROWS_PER_PARAMETER = 12  # with fewer, overlapping clusters are lost in a sample's noise
 _OVERLAP_ENTROPY = 0.1  # per row
+_COLLAPSE_PENALTY = 0.2  # per row of the component
+_AMPLE_ROWS = 100  # a component with fewer in a sample is looked at again in the next
 _MOST_OUTLIERS = 2048
 # Effort is counted in arithmetic, never in time, so that a seed always gives the same model.
 _LEAST_EFFORT = 4e9
@@ -50,7 +53,8 @@ class Search:
         self._table, self.settings, self._rng, self._monitor = table, settings, rng, monitor
         self._k, self._d = settings.n_components, table.n_features
         full_pass = _pass_cost(settings.family, table.n_weighted, self._k, self._d)
-        self.effort = _LEAST_EFFORT + _EFFORT_IN_PASSES * full_pass  # for each fruitless phase
+        # What one phase may spend without a gain. More components have more ways to go wrong.
+        self.effort = _LEAST_EFFORT * max(self._k / 20, 1) + _EFFORT_IN_PASSES * full_pass
         self.may_stand_in = True  # whether diagonal matrices may replace full ones on small samples
         self._settled = self._k == 1
 
@@ -70,10 +74,13 @@ class Search:
         for size in later:
             if self._monitor.stopped:
                 return
+            was_thin = self.best.mixture.weights.min() * self.sample.n_rows < _AMPLE_ROWS
             self.move_to(self._table.sample(size, self._rng))
-            if not self._overlaps():
+            overlaps = self._overlaps()
+            if overlaps or was_thin:
+                self.breathe()
+            if not overlaps:
                 return  # EM on all rows will be done at once
-            self.breathe()
 
     def race(self, sample: Table) -> None:
         """Race k-means partitions, rougher ones for variety, and one from ``init_params``."""
@@ -87,7 +94,7 @@ class Search:
         means[:polished] = starts.kmeans(sample, means[:polished], spread, 3, 1e-3 * k)
         self._first_means = means[:1]
         statistics = starts.partition(sample, family, means, spread)
-        self.scales = within_components(statistics.select(slice(1)), sample.dtype)
+        self.scales = within_components(statistics.select(slice(1)), sample)
         candidates = estimate(statistics, self.scales.ridge)
         if (method := self.settings.init_params) != "kmeans":
             chosen = starts.initial_statistics(method, sample, sample, family, k, spread, rng)
@@ -98,22 +105,20 @@ class Search:
 
     def compete(self, candidates: Mixture, max_iter: int = _RACE_ITERATIONS) -> np.ndarray:
         """Run EM from the candidates, keep one that beats the best, and return early scores."""
-        run = self._run(candidates, max_iter, self.score)
-        first_scores = scores = self._scores(run)
+        pace = Pace(max_iter, self._negligible, target=self.score)
+        run = self._run(candidates, pace)
+        scores = self._judge(run)
         if not run.converged:  # the leaders go on, since some are slow starters
             leaders = run.mixture.select(np.argsort(-scores)[: (len(scores) + 2) // 3])
-            run = self._run(leaders, _LEADER_ITERATIONS, self.score)
-            scores = self._scores(run)
-        winner = int(scores.argmax())
-        if scores[winner] > self.score + self._negligible / 4:
-            self.best, self.score = run.select(slice(winner, winner + 1)), float(scores[winner])
-        return first_scores
+            self._judge(self._run(leaders, pace._replace(max_iter=_LEADER_ITERATIONS)))
+        return scores
 
     def breathe(self, least_rounds: int = 0) -> None:
         """Split and merge until several rounds in a row, as many as we can afford, gain nothing.
 
         A first round splits every component. Those after a failure split fewer and fewer, which
-        disturbs the rest less, and favour the cuts that gained most.
+        disturbs the rest less, and favour the cuts that gained most. Some add components among the
+        worst-explained rows instead, since no cut frees a small cluster from a large one's tail.
         """
         k, rng = self._k, self._rng
         wanted = k.bit_length() + k // 8
@@ -123,12 +128,14 @@ class Search:
         for _ in range(10 + k):
             if failures >= patience or self._settled or self._monitor.stopped:
                 return
-            parents = np.tile(np.arange(k), (n_variants, 1))
-            if failures:
-                count = max(int(k / 3 * 0.7**failures), 1)
-                parents = np.argsort(-appeal - rng.gumbel(size=parents.shape))[:, :count]
-            larger = moves.split(self.best.mixture, parents, self.scales.variances, rng)
-            larger = self._run(larger, _BREATH_ITERATIONS).mixture
+            count = max(int(k / 3 * 0.7**failures), 1)
+            if failures % 4 == 2:
+                larger = self._insert_among(self.best.mixture, self._worst_in_sample(), count)
+            else:
+                order = np.argsort(-appeal - rng.gumbel(size=(n_variants, k)))
+                parents = order[:, :count] if failures else np.sort(order)
+                larger = moves.split(self.best.mixture, parents, self.scales.variances, rng)
+            larger = self._inhale(larger)
             if self.offer_larger(larger):
                 failures = 0
                 continue
@@ -149,6 +156,17 @@ class Search:
         self._use(sample)
         self.compete(self.best.mixture, _LEADER_ITERATIONS)
 
+    def has_new_collapse(self, statistics: Statistics) -> bool:
+        """Say whether a fit that went on from the best model has more chance collapses than it."""
+        if statistics.family is not self._family:
+            return False
+
+        def collapsed(each: Statistics) -> np.ndarray:
+            shares = 1.0 if each.family.shared else each.counts / each.counts.sum()
+            return self._referee.penalties(each, self.scales) > _COLLAPSE_PENALTY * shares
+
+        return bool((collapsed(statistics) & ~collapsed(self.best.statistics)).any())
+
     def outlier_watch(self) -> WorstRows:
         """Return a collector for rows that lie farther out than any normal tail would reach."""
         rarity = math.log(self._table.n_weighted) + 5
@@ -160,10 +178,24 @@ class Search:
         start = self.best.mixture
         sample, outliers = sample_with(self._table, rows, self.sample.n_rows, self._rng)
         self.move_to(sample)
-        count = min(self._k, 4, outliers.n_rows)
-        points = starts.spread_seeds(outliers, count, np.sqrt(self.scales.variances), 1, self._rng)
-        larger = moves.insert(start, points[0], outliers.total_weight / sample.total_weight / count)
-        return self.offer_larger(self._run(larger, _BREATH_ITERATIONS).mixture)
+        larger = self._insert_among(start, outliers, min(self._k, 4))
+        return self.offer_larger(self._inhale(larger))
+
+    def _worst_in_sample(self) -> Table:
+        sample = self.sample
+        rows = sample.read(0, sample.n_rows, sample.dtype)
+        values = evaluate(sample, self.best.mixture.densities(), "log_densities", sample.dtype)
+        worst = np.sort(values.argsort()[: 1 + sample.n_rows // 200])
+        return sample.with_rows(
+            rows[worst], None if sample.weights is None else sample.weights.take(worst)
+        )
+
+    def _insert_among(self, mixture: Mixture, rows: Table, count: int) -> Mixture:
+        count = min(count, rows.n_rows)
+        points = starts.spread_seeds(rows, count, np.sqrt(self.scales.variances), 1, self._rng)
+        return moves.insert(
+            mixture, points[0], rows.total_weight / self.sample.total_weight / count
+        )
 
     def _use(self, sample: Table) -> None:
         """Go on with other rows, on which earlier scores mean nothing."""
@@ -193,11 +225,19 @@ class Search:
         cost = passes * _pass_cost(self._family, self.sample.n_rows, self._k, self._d)
         return int(min(self.effort / cost, most))
 
-    def _run(self, start: Mixture, max_iter: int, target: float = -math.inf) -> Run:
+    def _inhale(self, larger: Mixture) -> Mixture:
+        # Only one of the new components may have anything to find, and it starts slowly.
+        return self._run(larger, Pace(_BREATH_ITERATIONS, self._negligible / self._k)).mixture
+
+    def _run(self, start: Mixture, pace: Pace) -> Run:
         floor, relative = self.scales.ridge
         ridge = Ridge(np.maximum(floor, self.settings.reg_covar or 0.0), relative)
-        pace = Pace(max_iter, self._negligible, target=target)
         return run_em(self.sample, start.relax(self._family), ridge, pace, self._monitor)
 
-    def _scores(self, run: Run) -> np.ndarray:
-        return run.likelihoods - self._referee.penalties(run.statistics, self.scales)
+    def _judge(self, run: Run) -> np.ndarray:
+        """Score a run's models, and keep the winner if it clearly beats the best."""
+        scores = run.likelihoods - self._referee.penalties(run.statistics, self.scales).sum(axis=1)
+        winner = int(scores.argmax())
+        if scores[winner] > self.score + self._negligible / 4:
+            self.best, self.score = run.select(slice(winner, winner + 1)), float(scores[winner])
+        return scores

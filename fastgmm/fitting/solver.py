@@ -36,9 +36,9 @@ class Fit(NamedTuple):
     scales: Scales | None = None
 
 
-def _ridge(settings: Settings, statistics: Statistics, dtype: np.dtype) -> Ridge:
+def _ridge(settings: Settings, statistics: Statistics, table: Table) -> Ridge:
     if settings.reg_covar is None:
-        return within_components(statistics, dtype).ridge
+        return within_components(statistics, table).ridge
     return Ridge(np.full(statistics.means.shape[-1], settings.reg_covar))
 
 
@@ -52,15 +52,13 @@ def finish(
 ) -> Fit:
     """Run EM on all rows. ``first`` and ``likelihood`` are as for `run_em`."""
     monitor.stage = "em"
-    if settings.max_iter == 0 or monitor.stopped:
-        floor = np.full(table.n_features, settings.reg_covar or 0.0)
-        table.require_finite()
-        return Fit(start, start.densities().factors, floor, [], False, {})
-    automatic = negligible_gain(start.n_parameters, table.n_weighted)
-    tolerance = automatic if settings.tol is None else settings.tol
     monitor.start_run()
     first = first or accumulate(table, start.densities())
-    ridge = _ridge(settings, first, table.dtype)
+    ridge = _ridge(settings, first, table)
+    if settings.max_iter == 0 or monitor.stopped:
+        return Fit(start, start.densities().factors, ridge.floor, [], False, {})
+    automatic = negligible_gain(start.n_parameters, table.total_weight / table.row_weight)
+    tolerance = automatic if settings.tol is None else settings.tol
     history: list[float] = []
     for attempt in range(_MOST_FLOORS):
         pace = Pace(
@@ -68,7 +66,7 @@ def finish(
         )
         run = run_em(table, start, ridge, pace, monitor, first=first, likelihood=likelihood)
         history += run.history
-        scales = within_components(run.statistics, table.dtype)
+        scales = within_components(run.statistics, table)
         is_last = (
             attempt + 1 == _MOST_FLOORS or len(history) == settings.max_iter or monitor.stopped
         )
@@ -103,7 +101,15 @@ def finish_search(table: Table, search: Search, monitor: Monitor) -> tuple[Fit, 
         monitor.stage = "search"
         if len(worst.positions) and search.adopt(worst.positions):
             start, first = search.best.mixture.relax(settings.family), None
-    return finish(table, settings, start, monitor, first), len(worst.positions) > 0
+    fit = finish(table, settings, start, monitor, first)
+    # A long run can slide into a chance collapse that the search avoided. Stop short of it.
+    while len(fit.history) > 1 and not monitor.stopped:
+        assert fit.statistics is not None
+        if not search.has_new_collapse(fit.statistics):
+            break
+        shorter = settings._replace(max_iter=len(fit.history) // 2)
+        fit = finish(table, shorter, start, monitor, first)._replace(converged=True)
+    return fit, len(worst.positions) > 0
 
 
 def _plain_start(table: Table, settings: Settings, given: Given, rng: Random) -> Mixture:
@@ -124,7 +130,7 @@ def _plain_start(table: Table, settings: Settings, given: Given, rng: Random) ->
     wide = np.empty(statistics.scatters.shape)
     wide[...] = family.from_variances(np.square(scale))
     fallback = Mixture(family, statistics.counts, statistics.means, wide)
-    start = estimate(statistics, _ridge(settings, statistics, table.dtype), fallback)
+    start = estimate(statistics, _ridge(settings, statistics, table), fallback)
     parts = zip(start.arrays, given.arrays, strict=True)
     return Mixture(family, *(own if part is None else part for own, part in parts))
 
@@ -172,4 +178,6 @@ def collapse_penalty(fit: Fit, table: Table) -> float:
     if fit.statistics is None or fit.scales is None:
         return 0.0
     referee = Referee(table.sample(_START_ROWS, np.random.default_rng(0)))
-    return float(referee.penalties(fit.statistics, fit.scales)[0])
+    variances, (automatic, relative) = fit.scales
+    floor = np.where(fit.floor > 0, np.minimum(fit.floor, automatic), automatic)
+    return float(referee.penalties(fit.statistics, Scales(variances, Ridge(floor, relative))).sum())

@@ -1,5 +1,6 @@
 """Compile policy: flags, lazy builds with fixed signatures, and where compilation runs."""
 
+import multiprocessing
 import os
 import sys
 import threading
@@ -65,7 +66,11 @@ def _compile(
         function
     )
     dispatcher._cache = KernelCache(name, _announce)
+    # Starting Numba's pool fixes multiprocessing's start method, which is the caller's to choose.
+    is_unchosen = multiprocessing.get_start_method(allow_none=True) is None
     dispatcher.compile(signature)
+    if parallel and is_unchosen:
+        multiprocessing.set_start_method(None, force=True)
     dispatcher.disable_compile()
     return dispatcher
 

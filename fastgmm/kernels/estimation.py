@@ -9,8 +9,9 @@ from numba import types
 from fastgmm.kernels.compiler import array_type, kernel
 from fastgmm.kernels.pointer import pointer
 
+_EPSILON = float(np.finfo(float).eps)
 # A component with less than this many rows' worth of responsibility has nothing to estimate from.
-STARVED = 10 * float(np.finfo(float).eps)
+STARVED = 10 * _EPSILON
 
 
 @kernel()
@@ -62,6 +63,15 @@ def estimate_kernel() -> tuple[Callable[..., None], Any]:
                     trace += covariance[j * diagonal]
                 for j in range(d if isotropic else 0):
                     covariance[j] = trace / d
+                # With no ridge, scikit-learn's rounding leaves a lone row a sliver of variance,
+                # and its fit goes on. So does ours, from the resolution of the value.
+                for j in range(d if columns == 1 and n_matrices == n_components else 0):
+                    if covariance[j] == 0:
+                        sliver = (
+                            _EPSILON
+                            * pointer(means)[(b * n_components + c) * d + j * (not isotropic)]
+                        )
+                        covariance[j] = sliver * sliver
 
     inputs = [array_type(float, ndim) for ndim in (2, 3, 4, 1)]
     outputs = [array_type(float, ndim, readonly=False) for ndim in (2, 3, 4)]

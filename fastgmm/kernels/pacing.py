@@ -12,6 +12,7 @@ from fastgmm.kernels.pointer import pointer
 
 # The fields of a run's state. AGE counts the steps since its momentum was last dropped.
 LIKELIHOOD, GAIN, AGE, CONVERGED, STATE_SIZE = range(5)
+_NOISE_RANGE = 1000.0  # from the least noise that rounding causes, to the most
 _LONGEST_HORIZON = 1000.0  # in iterations
 
 
@@ -57,9 +58,9 @@ def pace_kernel() -> tuple[Callable[..., int], Any]:
                     horizon = horizon if horizon > iteration else iteration
                     horizon = horizon if horizon < _LONGEST_HORIZON else _LONGEST_HORIZON
                 hopeless = likelihood + size * horizon < target
-                state[CONVERGED] += (
-                    size * horizon < tolerance or hopeless or (forecast and size <= noise)
-                )
+                # Plain EM cannot lose likelihood, so a tiny loss means that only rounding is left.
+                at_noise = forecast and -_NOISE_RANGE * noise < gain <= noise
+                state[CONVERGED] += size * horizon < tolerance or hopeless or at_noise
                 state[LIKELIHOOD], state[GAIN] = likelihood, size
                 state[AGE] += accelerate
             running += not state[CONVERGED]

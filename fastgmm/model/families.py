@@ -53,13 +53,14 @@ class Family:
         return k - 1 + k * d + each * (1 if self.shared else k)
 
     def outer(self, vectors: np.ndarray) -> np.ndarray:
-        """Return what the family keeps of ``v v^T``: (..., D) to (..., D, E)."""
-        if not self.diagonal:
-            return vectors[..., :, None] * vectors[..., None, :]
-        squares = np.square(vectors)[..., None]
-        if self.isotropic:
-            squares[...] = squares.mean(-2, keepdims=True)
-        return squares
+        """Return ``v v^T``, or its diagonal: (..., D) to (..., D, E)."""
+        if self.diagonal:
+            return np.square(vectors)[..., None]
+        return vectors[..., :, None] * vectors[..., None, :]
+
+    def constrain(self, matrices: np.ndarray) -> np.ndarray:
+        """Return the family's nearest (..., D, E) matrices; the result broadcasts to that shape."""
+        return matrices.mean(axis=-2, keepdims=True) if self.isotropic else matrices
 
     def from_variances(self, variances: np.ndarray) -> np.ndarray:
         """Return diagonal matrices: (..., D) to (..., D, E)."""

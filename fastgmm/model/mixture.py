@@ -56,12 +56,12 @@ def gram(factors: np.ndarray) -> np.ndarray:
     return np.square(factors) if factors.shape[-1] == 1 else factors.swapaxes(-1, -2) @ factors
 
 
-def factorise(covariances: np.ndarray) -> tuple[np.ndarray, bool]:
+def factorise(family: Family, covariances: np.ndarray) -> tuple[np.ndarray, bool]:
     """Return the factors of (B, C, D, E) matrices, and whether all are positive definite.
 
     A factor that does not exist contains NaN.
     """
-    if covariances.shape[-1] > 1:
+    if not family.diagonal:
         return inverse_cholesky(covariances)
     sound = bool(covariances.min() > 0)
     return 1 / np.sqrt(
@@ -109,7 +109,7 @@ class Mixture(NamedTuple):
 
     def densities(self) -> Densities:
         """Factorise the covariances."""
-        factors, sound = factorise(self.covariances)
+        factors, sound = factorise(self.family, self.covariances)
         if not sound:
             raise SingularCovarianceError(
                 "Fitting the mixture model failed because some components have ill-defined "

@@ -82,7 +82,16 @@ def test_bad_values_are_located(form, value, word, dtype):
         MultivariateNormal().fit(form(X)),
     )
     X[23_456, 2] = value
-    names = "fit predict predict_proba score score_samples mahalanobis mean_gradient bic".split()
+    names = [
+        "fit",
+        "predict",
+        "predict_proba",
+        "score",
+        "score_samples",
+        "mahalanobis",
+        "mean_gradient",
+        "bic",
+    ]
     calls = [getattr(mixture, name) for name in names] + [
         normal.fit,
         normal.partial_fit,
@@ -160,7 +169,7 @@ def test_columns_are_matched_by_name():
     fitted = GaussianMixture(2).fit(frame)
     with pytest.raises(ValueError, match="same order"):
         fitted.predict(frame[["b", "a"]])
-    with pytest.raises(ValueError, match="unseen at fit time:\n- c\n.*missing:\n- b"):
+    with pytest.raises(ValueError, match=r"unseen at fit time:\n- c\n.*missing:\n- b"):
         fitted.predict(frame.rename(columns={"b": "c"}))
     with pytest.raises(ValueError, match="X has 3 features"):
         fitted.predict(np.ones((1, 3)))

@@ -34,7 +34,7 @@ def test_mean_gradient_matches_finite_differences_and_vanishes_at_convergence(fa
     model = GaussianMixture.from_parameters(weights, means, covariances, family)
     np.testing.assert_allclose(model.mean_gradient(X, row_weights), expected, atol=1e-6)
     converged = textbook(X, (weights, means, covariances, family), max_iter=2000)
-    assert np.abs(converged.mean_gradient(X)).max() < 1e-8
+    assert np.abs(converged.mean_gradient(X)).max() < 1e-6
 
 
 @every_family

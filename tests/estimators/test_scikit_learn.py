@@ -32,7 +32,15 @@ ESTIMATORS = [
     GaussianMixtureIC((1, 2)),
     MultivariateNormal(),
 ]
-ATTRIBUTES = "weights_ means_ covariances_ precisions_ precisions_cholesky_ lower_bound_ lower_bounds_".split()
+ATTRIBUTES = [
+    "weights_",
+    "means_",
+    "covariances_",
+    "precisions_",
+    "precisions_cholesky_",
+    "lower_bound_",
+    "lower_bounds_",
+]
 
 
 def expected_failures(estimator):

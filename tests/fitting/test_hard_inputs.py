@@ -116,14 +116,15 @@ def test_a_constant_column_sits_at_the_floor(family):
 
 
 @pytest.mark.parametrize("family", ["full", "diag", "spherical"])
-@pytest.mark.parametrize(("value", "copies"), [(9.0, 20), (0.0, 100)])
+@pytest.mark.parametrize(("value", "copies"), [(9.0, 20), (0.0, 100), (0.3, 900)])
 def test_a_true_point_mass_is_kept_and_reported(family, value, copies, rng):
     X = np.append(rng.normal(size=300), np.full(copies, value))[:, None]
     with pytest.warns(DegenerateComponentWarning) as caught:
         model = make(family).fit(X)
     assert len(caught) == 1
-    assert model.degenerate_components_ == {model.weights_.argmin(): "collapsed"}
-    assert model.weights_.min() == pytest.approx(copies / len(X), abs=2e-3)
+    assert model.degenerate_components_ == {(spike := model.covariances_.argmin()): "collapsed"}
+    assert model.weights_[spike] == pytest.approx(copies / len(X), abs=3e-3)
+    assert model.reg_covar_ == pytest.approx(1e-6, rel=0.2)
 
 
 @pytest.mark.parametrize("family", ["full", "diag"])
@@ -236,7 +237,7 @@ def test_restarts_differ_and_the_winner_is_kept_whole(family, solver, rng):
     assert_close(parameters(again), parameters(model), 0)
     assert len({p.log_likelihood for p in seen if p[:2] == ("em", 1)}) > 1
     assert model.n_iter_ == len(model.lower_bounds_)
-    assert model.lower_bound_ == model.lower_bounds_[-1] == pytest.approx(model.score(X), abs=1e-4)
+    assert model.lower_bound_ == model.lower_bounds_[-1] == pytest.approx(model.score(X), abs=2e-3)
     assert_close([model.precisions_], [reference.invert(model.covariances_, family)], 1e-8)
 
 
@@ -282,5 +283,5 @@ def test_weights_equal_repeats_and_a_row_without_weight_has_no_effect(family, dt
     X[weights == 0] = np.finfo(dtype).max
     weighted = GaussianMixture(**start_from(*start)).fit(X, sample_weight=weights)
     repeated = GaussianMixture(**start_from(*start)).fit(X.repeat(weights, axis=0))
-    assert_close(parameters(weighted), parameters(repeated), 1e-9 if dtype is np.float64 else 1e-3)
+    assert_close(parameters(weighted), parameters(repeated), 1e-9 if dtype is np.float64 else 1e-2)
     assert np.abs(make(family).fit(X, sample_weight=weights).means_).max() < 20

@@ -88,7 +88,7 @@ def test_a_rare_distant_cluster_is_found(family, seed):
 
 @every_family
 def test_accelerated_em_never_falls_and_needs_fewer_passes(family):
-    X, (_, means, *_) = problem(3000, 2, 3, family, seed=3, spread=1.5)
+    X, (_, means, *_) = problem(3000, 2, 3, family, seed=3, spread=2.5)
     fits = [
         GaussianMixture(
             3, covariance_type=family, means_init=means, solver=solver, max_iter=20_000

@@ -22,8 +22,8 @@ def test_the_table_agrees_with_the_winner(criterion):
     model = GaussianMixtureIC(range(1, 4), criterion=criterion, random_state=0).fit(X)
     results, best = pd.DataFrame(model.results_), model.best_estimator_
     assert len(results) == 12
-    assert results[criterion].idxmin() == model.best_index_
-    assert results[criterion].min() == pytest.approx(getattr(best, criterion)(X))
+    assert (results[criterion] + results.collapse_penalty).idxmin() == model.best_index_
+    assert results[criterion][model.best_index_] == pytest.approx(getattr(best, criterion)(X))
     np.testing.assert_array_equal(model.predict_proba(X), best.predict_proba(X))
 
 
