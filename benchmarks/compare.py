@@ -9,6 +9,7 @@ import subprocess
 import sys
 from functools import partial
 from importlib.metadata import version
+from importlib.util import find_spec
 from statistics import geometric_mean
 
 import numpy as np
@@ -19,17 +20,15 @@ from benchmarks.measure import best_time, milliseconds, print_header, print_row,
 from benchmarks.shapes import MEDIUM, SEPARATIONS, SHAPES, Shape, clusters, fixed_start, photograph
 from fastgmm import GaussianMixture, GaussianMixtureIC, MultivariateNormal
 
-try:
-    import daal4py
-except ImportError:  # oneDAL exists for x86 only
-    daal4py = None
-
+HAS_ONEDAL = find_spec("daal4py") is not None  # it exists for x86 only
 ITERATIONS = 10
 HELD_OUT = 30_000
 
 
 def fit_onedal(X, shape, start):
     """Run oneDAL's EM from the start that `fixed_start` describes."""
+    import daal4py  # late, or Numba would adopt its TBB, which a plain install does not have
+
     _, d, k, family = shape
     identity = np.eye(d, dtype=X.dtype) if family == "full" else np.ones((1, d), X.dtype)
     return daal4py.em_gmm(
@@ -71,7 +70,7 @@ def iterations():
                 [GaussianMixture.from_sklearn(peer)],
                 None,
             )
-            if daal4py and shape.family in ("full", "diag"):
+            if HAS_ONEDAL and shape.family in ("full", "diag"):
                 elapsed, result = best_time(partial(fit_onedal, X, shape, start), seconds=4)
                 onedal = elapsed / result.nIterations[0, 0]
                 peers.append(onedal_model(result, shape.family))
@@ -206,7 +205,7 @@ def main():
     chosen = parser.parse_args().tables
     if unknown := set(chosen) - set(tables):
         parser.error(f"no such table: {', '.join(unknown)}")
-    packages = ["numba", "numpy", "scikit-learn"] + ["scikit-learn-intelex"] * bool(daal4py)
+    packages = ["numba", "numpy", "scikit-learn"] + ["scikit-learn-intelex"] * HAS_ONEDAL
     print(platform.machine(), *(f"{name} {version(name)}" for name in packages), sep=", ")
     fastgmm.warmup()
     for name in chosen:

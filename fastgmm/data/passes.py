@@ -14,7 +14,7 @@ from fastgmm.data.readers import FLOAT32, FLOAT64
 from fastgmm.data.table import Table
 from fastgmm.data.worst_rows import WorstRows
 from fastgmm.kernels.layout import DISTANCES, ENTROPY, HARD, LOG_LIKELIHOOD, SOFT, make_plan
-from fastgmm.kernels.runner import Sweep, no_outputs, pack
+from fastgmm.kernels.runner import Sweep, no_outputs
 from fastgmm.model.mixture import Densities
 from fastgmm.model.statistics import Statistics
 
@@ -41,13 +41,15 @@ def _prepare(
     plan = make_plan(
         dtype, family.scatter, family.isotropic, assignment, moments, table.n_rows, d, k
     )
-    packed, coarse = pack(
-        plan, dtype, log_weights, means, factors, means if centres is None else centres
-    )
+    sweep = table.sweep
+    if sweep is None or (sweep.plan, sweep.dtype, len(sweep.totals)) != (plan, dtype, len(means)):
+        copies = table.weights is not None or table.whole(dtype) is None or dtype != table.dtype
+        table.sweep = sweep = None  # frees the old memory first
+        table.sweep = sweep = Sweep(plan, dtype, len(means), table.n_rows, table.threads, copies)
+    coarse = sweep.begin(log_weights, means, factors, means if centres is None else centres)
     if coarse > table.coarse_share:
         return _prepare(table, densities, FLOAT64, assignment, centres)
-    copies = table.weights is not None or table.whole(dtype) is None or dtype != table.dtype
-    return Sweep(plan, packed, table.n_rows, table.threads, copies)
+    return sweep
 
 
 def _waves(table: Table, sweep: Sweep) -> Iterator[tuple[slice, np.ndarray, np.ndarray | None]]:
@@ -86,6 +88,7 @@ def accumulate(
         log_likelihood = _sum_over_rows(table, sweep, worst)
         counts, means, scatters, cancellation = sweep.moments()
         if math.isnan(cancellation) or not math.isfinite(sum(log_likelihood.tolist())):
+            table.sweep = None  # its scratch memory is no longer finite
             table.require_finite()
             if sweep.dtype == FLOAT64:
                 raise ValueError(

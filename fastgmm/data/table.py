@@ -8,6 +8,7 @@ import numpy as np
 
 from fastgmm.data.readers import FLOAT64, ArrayReader, Reader, open_reader
 from fastgmm.data.weights import Weights
+from fastgmm.kernels.runner import Sweep
 from fastgmm.kernels.threads import count_threads
 
 Random: TypeAlias = np.random.Generator | np.random.RandomState
@@ -29,6 +30,7 @@ class Table:
         # The share of components for which float32 may be too coarse before float64 takes over.
         self.coarse_share = 0.0
         self.on_wave: Callable[[int], None] | None = None  # told how many rows a pass has done
+        self.sweep: Sweep | None = None  # the last pass, whose memory the next may use again
         self._whole: dict[np.dtype, np.ndarray | None] = {}
 
     @classmethod

@@ -164,7 +164,7 @@ class GaussianMixture(MixtureEstimator):
             given = given._replace(means=checks.array("means", self.means_init, (k, d))[None])
         if self.precisions_init is not None:
             _, factors = checks.matrices("precision", self.precisions_init, family, k, d)
-            given = given._replace(covariances=gram(factors))
+            given = given._replace(covariances=gram(family, factors))
         return given
 
     def _keep(self, fit: Fit, dtype: np.dtype, names: Any) -> Self:

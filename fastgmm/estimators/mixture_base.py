@@ -26,7 +26,7 @@ def model_attributes(mixture: Mixture, factors: np.ndarray, dtype: np.dtype) -> 
         "covariances_": family.to_public(mixture.covariances[0], k),
         "precisions_cholesky_": family.to_public(upper[0], k),
     }
-    shown = {**exact, "precisions_": family.to_public(gram(factors)[0], k)}
+    shown = {**exact, "precisions_": family.to_public(gram(family, factors)[0], k)}
     # Variances beyond float32's range are shown in float64, and not as zero or infinity.
     if dtype == FLOAT32 and max(shown["covariances_"].max(), shown["precisions_"].max()) < 1e37:
         return {"_exact": exact} | {name: value.astype(dtype) for name, value in shown.items()}
@@ -42,7 +42,7 @@ def _lower_factors(roots: np.ndarray) -> np.ndarray:
     """Convert ``precisions_cholesky_``, which if set by hand may be any root of the precision."""
     factors, d = np.ascontiguousarray(roots.swapaxes(2, 3)), roots.shape[-1]
     if np.count_nonzero(factors.reshape(-1, d * d).take(_above_diagonal(d), axis=1)):
-        covariances = gram(factorise(FULL, gram(factors))[0])
+        covariances = gram(FULL, factorise(FULL, roots @ factors)[0])
         return factorise(FULL, covariances)[0]
     return factors
 

@@ -101,7 +101,7 @@ class MultivariateNormal(DensityEstimator):
         self._require_fitted()
         if self._factors is None:
             return np.linalg.pinv(self.covariance_, 1e-15 * len(self.mean_), hermitian=True)
-        return gram(self._factors)[0, 0]
+        return gram(FULL, self._factors)[0, 0]
 
     def _prepare(self, X: Any, sample_weight: Any = None) -> tuple[Table, Densities]:
         self._require_fitted()

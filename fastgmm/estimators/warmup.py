@@ -24,6 +24,7 @@ def warmup(
     ]
     for build in (
         cholesky.cholesky_kernel,
+        cholesky.gram_kernel,
         estimation.estimate_kernel,
         pacing.pace_kernel,
         sweep.fold_kernel,

@@ -9,6 +9,7 @@ from fastgmm.data.passes import accumulate
 from fastgmm.data.readers import FLOAT32, FLOAT64
 from fastgmm.data.table import Table
 from fastgmm.fitting.progress import Monitor
+from fastgmm.kernels.compiler import unchecked
 from fastgmm.kernels.pacing import AGE, GAIN, LIKELIHOOD, STATE_SIZE, pace_kernel
 from fastgmm.model.mixture import Densities, Mixture, Ridge, estimate, factorise
 from fastgmm.model.statistics import Statistics
@@ -84,9 +85,10 @@ def run_em(
     """
     states = np.zeros((len(start.weights), STATE_SIZE))
     states[:, LIKELIHOOD], states[:, GAIN] = likelihood, math.inf
-    mixture, judge = start, pace_kernel()
+    mixture = Mixture(start.family, *map(np.ascontiguousarray, start.arrays))
+    judge = unchecked(pace_kernel())
     history: list[float] = []
-    ahead = Mixture(start.family, *map(np.empty_like, start.arrays)) if pace.accelerate else start
+    ahead = Mixture(start.family, *map(np.empty_like, mixture.arrays))
     rules = pace.tolerance, pace.target, _NOISE[table.dtype], pace.forecast, pace.accelerate
     monitor.start_run()
     statistics = first or accumulate(table, start.densities())

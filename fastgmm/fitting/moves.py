@@ -8,6 +8,7 @@ from fastgmm.model.families import DIAG, Family, diagonals
 from fastgmm.model.mixture import Densities, Mixture, factorise
 
 _NEIGHBOURS = 5  # the components with which each may be merged
+_PAIR_VALUES = 2**18  # in the covariances of the pairs that are costed at once
 _SPLIT_DISTANCE = 0.75  # from the parent's mean, in standard deviations
 
 
@@ -106,18 +107,22 @@ def _merge_costs(mixture: Mixture, partners: np.ndarray) -> np.ndarray:
     With known labels the loss would be the growth in log-volume. Hiding them gives back their
     mutual information with the rows, which is just under both that growth and their entropy.
     """
-    models = np.arange(len(partners))[:, None]
-    volumes = np.broadcast_to(_log_volumes(mixture), mixture.weights.shape)
-    costs = np.empty(partners.shape)
-    for m in range(partners.shape[-1]):  # one at a time, to bound the memory
-        others = _pick(mixture, models, partners[..., m])
-        joined = _joined(mixture, others)
-        own, other = mixture.weights / joined.weights, others.weights / joined.weights
-        growth = _log_volumes(joined) - own * volumes - other * volumes[models, partners[..., m]]
+    n_models, k, n_partners = partners.shape
+    models = np.arange(n_models)[:, None]
+    firsts, seconds = np.arange(k).repeat(n_partners)[None], partners.reshape(n_models, -1)
+    volumes = np.broadcast_to(_log_volumes(mixture), (n_models, k))
+    costs, step = np.empty(seconds.shape), 1 + _PAIR_VALUES // mixture.covariances[:, 0].size
+    for start in range(0, k * n_partners, step):
+        i, j = firsts[:, start : start + step], seconds[:, start : start + step]
+        a, b = _pick(mixture, models, i), _pick(mixture, models, j)
+        joined = _joined(a, b)
+        p, q = a.weights / joined.weights, b.weights / joined.weights
+        growth = _log_volumes(joined) - p * volumes[models, i] - q * volumes[models, j]
         growth = np.where(np.isnan(growth), 1e30, np.maximum(growth, 1e-30))
-        entropy = np.maximum(-own * np.log(own) - other * np.log(other), 1e-30)
-        costs[..., m] = joined.weights * (growth - (growth**-4 + entropy**-4) ** -0.25)
-    return costs
+        entropy = np.maximum(-p * np.log(p) - q * np.log(q), 1e-30)
+        information = (growth**-4 + entropy**-4) ** -0.25
+        costs[:, start : start + step] = joined.weights * (growth - information)
+    return costs.reshape(partners.shape)
 
 
 def split_gains(mixture: Mixture) -> np.ndarray:

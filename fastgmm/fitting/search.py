@@ -121,7 +121,7 @@ class Search:
         worst-explained rows instead, since no cut frees a small cluster from a large one's tail.
         """
         k, rng = self._k, self._rng
-        wanted = k.bit_length() + k // 8
+        wanted = 1 if k < 4 else k.bit_length() + k // 8
         rounds = self._affordable(3 * _BREATH_ITERATIONS, wanted * _MOST_VARIANTS)
         patience = max(min(rounds, wanted), least_rounds)
         n_variants, failures, appeal = max(rounds // wanted, 1), 0, np.zeros(k)

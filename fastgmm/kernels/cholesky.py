@@ -1,4 +1,4 @@
-"""Inverse Cholesky factors of many covariance matrices.
+"""From many covariance matrices to their inverse Cholesky factors, and on to precisions.
 
 LAPACK's results change with its thread count, its threads compete with ours, and calling it for
 each small matrix costs more than the arithmetic.
@@ -12,7 +12,7 @@ import numpy as np
 from numba import types
 
 from fastgmm.kernels.compiler import array_type, kernel
-from fastgmm.kernels.host import PRODUCT_ROWS, round_up
+from fastgmm.kernels.host import PRODUCT_ROWS, lanes_of, round_up
 from fastgmm.kernels.pointer import carve, pointer
 from fastgmm.kernels.products import add_wide_products
 from fastgmm.kernels.simd import fma, lanes, load, store
@@ -90,3 +90,38 @@ def inverse_cholesky(matrices: np.ndarray) -> tuple[np.ndarray, bool]:
             matrices, factors, memory, width, begin, min(begin + stride, steps)
         )
     return factors, not failures
+
+
+@kernel()
+def gram_kernel() -> tuple[Callable[..., None], Any]:
+    """Build the function that adds rows ``begin`` to ``end`` of ``F^T F``, for padded F."""
+
+    def gram(factors: np.ndarray, out: np.ndarray, begin: int, end: int) -> None:
+        width = factors.shape[1]
+        for row in range(begin, end, PRODUCT_ROWS):
+            i = row % width
+            matrix = pointer(factors) + (row - i) * width
+            for j in range(0, width, 2 * lanes(matrix)):
+                top = max(i, j)  # above this row, one of the two columns is zero
+                below, target = matrix + top * width, pointer(out) + (row * width + j)
+                add_wide_products(below + i, below + j, width, width - top, target, width)
+
+    return gram, (
+        array_type(float, 3),
+        array_type(float, 3, readonly=False),
+        types.intp,
+        types.intp,
+    )
+
+
+def triangular_gram(factors: np.ndarray) -> np.ndarray:
+    """Return ``F^T F`` for each lower-triangular F in a (B, C, D, D) array."""
+    d = factors.shape[-1]
+    width = round_up(d, max(PRODUCT_ROWS, 2 * lanes_of(factors.dtype)))
+    padded = np.zeros((factors.size // d**2, width, width))
+    padded[:, :d, :d] = factors.reshape(-1, d, d)
+    out, n_rows = np.zeros(padded.shape), len(padded) * width
+    stride = round_up(1 + _OPERATIONS_PER_CALL // width**2, PRODUCT_ROWS)
+    for begin in range(0, n_rows, stride):
+        gram_kernel()(padded, out, begin, min(begin + stride, n_rows))
+    return np.ascontiguousarray(out[:, :d, :d]).reshape(factors.shape)

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numba import from_dtype, njit, types
 from numba.core import config
+from numba.core.types.function_type import CompileResultWAP
 
 from fastgmm.kernels.cache import KernelCache
 
@@ -73,6 +74,23 @@ def _compile(
         multiprocessing.set_start_method(None, force=True)
     dispatcher.disable_compile()
     return dispatcher
+
+
+@cache
+def unchecked(dispatcher: Any) -> Callable[..., Any]:
+    """Return a kernel's entry point, which trusts its argument types.
+
+    Matching tuples of arrays against a signature takes longer than a small pass.
+    """
+    (build,) = dispatcher.overloads.values()
+    return build.entry_point
+
+
+@cache
+def as_argument(dispatcher: Any) -> Any:
+    """Return a ``passed`` kernel in the form that another kernel takes most quickly."""
+    (build,) = dispatcher.overloads.values()
+    return CompileResultWAP(build)
 
 
 def kernel(

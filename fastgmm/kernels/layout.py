@@ -16,6 +16,7 @@ SOFT, HARD, DISTANCES = range(3)
 # A block's sums start with these two, and go on with its moments.
 LOG_LIKELIHOOD, ENTROPY, COUNTS = range(3)
 
+GAP = 128  # elements between two threads' memory, which prefetching would otherwise make them share
 ROW_BATCH = 96  # rows per outer product, few enough for one operand to stay in L1
 
 
@@ -124,7 +125,8 @@ def make_plan(
 
     # Blocks are the unit of parallel work and of summation order. They are long enough to pay for
     # folding their sums, and short enough (0.2 s) for Ctrl-C to be heard between waves.
-    block_rows = min(max(-(-n_rows // (16 if n_rows < 2**17 else 64)), 512), 2**14)
+    n_blocks = 64 if n_rows >= 2**17 else 16 if second_moments < 2**17 else 8
+    block_rows = min(max(-(-n_rows // n_blocks), 512), 2**14)
     block_rows = round_up(max(min(block_rows, n_rows, 2 * 10**11 // row_cost), 1), strip)
     # Long tiles spread the cost of adding to the float64 sums; the limit keeps them in L2.
     wanted = {DIAGONAL: 24, FULL: 48, POOLED: 12}[scatter] * lanes if moments else 2 * strip
@@ -148,8 +150,8 @@ def make_plan(
         row_pitch=row_pitch,
         sparse_rows=int(share * tile_rows),
         block_rows=block_rows,
-        sums_size=COUNTS + moments * (k + k * width + second_moments),
-        scratch_size=tiles + 4 * CACHE_LINE,
+        sums_size=COUNTS + moments * (k + k * width + second_moments) + GAP * (n_rows > block_rows),
+        scratch_size=tiles + 4 * CACHE_LINE + GAP,
         row_cost=row_cost,
     )
 

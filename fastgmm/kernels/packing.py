@@ -179,8 +179,11 @@ def centre_kernel(dtype: np.dtype) -> tuple[Callable[..., float], Any]:
                         scatter[row + i] = 0.0
                     if removed > worst * scatter[row + i]:
                         worst = removed / scatter[row + i]
-                    for j in range(low, i):
-                        scatter[j * d + i] = scatter[row + j]
+                # Mirrored in strips, since a whole column would evict itself from the cache.
+                for strip in range(0, d if dense else 0, 8):
+                    for i in range(strip, d):
+                        for j in range(strip, min(strip + 8, i)):
+                            scatter[j * d + i] = scatter[i * d + j]
         return worst + unsound
 
     outputs = [array_type(float, ndim, readonly=False) for ndim in (3, 4)]

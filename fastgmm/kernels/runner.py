@@ -6,7 +6,18 @@ from functools import cache
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from fastgmm.kernels.layout import COUNTS, DIAGONAL, POOLED, Outputs, Packed, Plan, Rows, Workspace
+from fastgmm.kernels.compiler import unchecked
+from fastgmm.kernels.layout import (
+    COUNTS,
+    DIAGONAL,
+    GAP,
+    POOLED,
+    Outputs,
+    Packed,
+    Plan,
+    Rows,
+    Workspace,
+)
 from fastgmm.kernels.packing import centre_kernel, pack_kernel
 from fastgmm.kernels.sweep import fold_kernel, parallel_driver, sweep_kernel
 from fastgmm.kernels.threads import may_start_pool, run_workers
@@ -14,35 +25,13 @@ from fastgmm.kernels.threads import may_start_pool, run_workers
 _PARALLEL_ROWS = 1024  # below this, the parallel driver is never even loaded
 _PARALLEL_NANOSECONDS = 150_000  # less work than this does not pay for waking threads
 _WAVE_NANOSECONDS = 100_000_000  # per thread
-_WAVE_BYTES = 2**23  # of block sums, and of converted rows
+_SUMS_BYTES, _COPY_BYTES = 2**25, 2**23  # in one wave
 
 
 @cache
 def no_outputs(dtype: np.dtype) -> Outputs:
     """Return outputs of which none is wanted."""
     return Outputs(np.empty(0, np.intp), np.empty(0, dtype), np.empty((0, 0), dtype))
-
-
-def pack(
-    plan: Plan,
-    dtype: np.dtype,
-    log_weights: np.ndarray,
-    means: np.ndarray,
-    factors: np.ndarray,
-    centres: np.ndarray,
-) -> tuple[Packed, float]:
-    """Pack B models, and return the share of components for which ``dtype`` is too coarse."""
-    n_models, width, height = len(means), plan.width, plan.height
-    packed = Packed(
-        np.zeros((n_models, width), dtype),
-        np.zeros((n_models, height, width), dtype),
-        np.zeros((n_models, height, width), dtype),
-        np.zeros((n_models, (1 if plan.scatter == POOLED else height) * plan.factor_size), dtype),
-        np.zeros((n_models, 2, height), dtype),
-        np.zeros(n_models),
-    )
-    scratch = np.empty(width + height)
-    return packed, pack_kernel(dtype)(log_weights, means, factors, centres, plan, packed, scratch)
 
 
 def _flatten(matrix: np.ndarray, weights: np.ndarray | None) -> Rows:
@@ -54,56 +43,81 @@ def _flatten(matrix: np.ndarray, weights: np.ndarray | None) -> Rows:
         row_stride, column_stride = (stride // matrix.itemsize for stride in matrix.strides)
         span = (n - 1) * row_stride + (d - 1) * column_stride + 1
         values = as_strided(matrix, (span,), (matrix.itemsize,))
-    weights = values[:0] if weights is None else weights[:]
-    # Inside a tuple, Numba does not accept a writable array for a read-only one.
-    values.setflags(write=False)
-    weights.setflags(write=False)
-    return Rows(values, weights, n, row_stride, column_stride)
+    return Rows(values, values[:0] if weights is None else weights, n, row_stride, column_stride)
 
 
 class Sweep:
-    """One pass of packed models over ``n_rows`` rows, which arrive a wave at a time.
+    """Passes of B models over ``n_rows`` rows, which arrive a wave at a time.
 
     Blocks are folded into `totals` in row order, so the result does not depend on the number of
-    threads or on the length of a wave.
+    threads or on the length of a wave. With ``copies``, waves are kept small enough to convert.
     """
 
     def __init__(
         self,
         plan: Plan,
-        packed: Packed,
+        dtype: np.dtype,
+        n_models: int,
         n_rows: int,
         count_threads: Callable[[], int],
         copies: bool,
     ) -> None:
-        self.plan, self.packed, self.dtype = plan, packed, packed.means.dtype
-        n_models, n_blocks = len(packed.means), -(-n_rows // plan.block_rows)
-        self._driver, self._workers = None, 1
+        self.plan, self.dtype = plan, dtype
+        self._kernel, self._driver, self._workers = sweep_kernel(dtype, plan.scatter), None, 1
+        n_blocks = -(-n_rows // plan.block_rows)
         if n_rows >= _PARALLEL_ROWS and (threads := count_threads()) > 1:
             # Loaded by row count alone, so that another D or K never sets off a compilation.
-            self._driver = parallel_driver(self.dtype) if may_start_pool() else None
+            self._driver = parallel_driver(dtype) if may_start_pool() else None
             if n_models * n_rows * plan.row_cost // 1000 > _PARALLEL_NANOSECONDS:
                 self._workers = min(threads, n_models * n_blocks)
         if n_blocks > 1:
-            block_bytes = 8 * n_models * plan.sums_size
-            if copies:
-                block_bytes += plan.block_rows * (plan.n_features + 1) * self.dtype.itemsize
-            by_time = 1000 * _WAVE_NANOSECONDS // (n_models * plan.block_rows * plan.row_cost)
-            per_worker = max(min(by_time, _WAVE_BYTES // block_bytes // self._workers), 1)
-            n_blocks = min(n_blocks, per_worker * self._workers)
+            limits = [
+                1000
+                * _WAVE_NANOSECONDS
+                * self._workers
+                // (n_models * plan.block_rows * plan.row_cost),
+                _SUMS_BYTES // (8 * n_models * plan.sums_size),
+                _COPY_BYTES // (plan.block_rows * (plan.n_features + 1) * dtype.itemsize)
+                if copies
+                else n_blocks,
+            ]
+            n_blocks = min(n_blocks, max(min(limits) // self._workers, 1) * self._workers)
         self.wave_rows = n_blocks * plan.block_rows
+
+        width, height = plan.width, plan.height
+        self.packed = Packed(
+            np.zeros((n_models, width), dtype),
+            np.zeros((n_models, height, width), dtype),
+            np.zeros((n_models, height, width), dtype),
+            np.zeros(
+                (n_models, (1 if plan.scatter == POOLED else height) * plan.factor_size), dtype
+            ),
+            np.zeros((n_models, 2, height), dtype),
+            np.zeros(n_models),
+        )
+        self._pack_scratch = np.empty(width + height)
         self._sums = np.empty((n_blocks, n_models, plan.sums_size))
-        self._scratch = np.zeros((self._workers, plan.scratch_size), self.dtype)
-        self._indices = np.empty(1 + self._workers * plan.tile_rows, np.intp)
-        self.totals = np.zeros((n_models, plan.sums_size))
+        self._scratch = np.zeros((self._workers, plan.scratch_size), dtype)
+        self._indices = np.empty(self._workers * (plan.tile_rows + GAP), np.intp)
+        self.totals = np.empty((n_models, plan.sums_size))
+
+    def begin(
+        self, log_weights: np.ndarray, means: np.ndarray, factors: np.ndarray, centres: np.ndarray
+    ) -> float:
+        """Start a pass, and return the share of components for which the dtype is too coarse."""
+        self.totals.fill(0)
+        return pack_kernel(self.dtype)(
+            log_weights, means, factors, centres, self.plan, self.packed, self._pack_scratch
+        )
 
     def run(self, matrix: np.ndarray, weights: np.ndarray | None, outputs: Outputs) -> None:
-        """Take the next wave, of at most `wave_rows` rows."""
+        """Take the next wave, of at most `wave_rows` rows of the sweep's dtype."""
+        assert matrix.dtype == self.dtype
         rows = _flatten(matrix, weights)
         sums = self._sums[: -(-rows.n_rows // self.plan.block_rows)]
         self._indices[0] = 0
         args = rows, self.packed, self.plan, outputs, Workspace(sums, self._scratch, self._indices)
-        run_workers(sweep_kernel(self.dtype, self.plan.scatter), args, self._workers, self._driver)
+        run_workers(self._kernel, args, self._workers, self._driver)
         fold_kernel()(sums, self.totals)
 
     def moments(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
@@ -112,5 +126,7 @@ class Sweep:
         matrices = 1 if self.plan.scatter == POOLED else k
         means = np.empty((n_models, k, d))
         scatters = np.empty((n_models, matrices, d, 1 if self.plan.scatter == DIAGONAL else d))
-        loss = centre_kernel(self.dtype)(self.totals, self.packed, self.plan, means, scatters)
+        loss = unchecked(centre_kernel(self.dtype))(
+            self.totals, self.packed, self.plan, means, scatters
+        )
         return self.totals[:, COUNTS : COUNTS + k].copy(), means, scatters, loss

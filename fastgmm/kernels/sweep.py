@@ -20,6 +20,7 @@ from fastgmm.kernels.host import STRIP
 from fastgmm.kernels.layout import (
     DIAGONAL,
     FULL,
+    GAP,
     HARD,
     POOLED,
     ROW_BATCH,
@@ -68,7 +69,7 @@ def sweep_kernel(dtype: np.dtype, scatter: int) -> tuple[Callable[..., None], An
             Buffers(tile, centred, weighted),
             Buffers(row_tile, row_centred, row_weighted),
         )
-        chosen = pointer(work.indices) + (1 + worker * plan.tile_rows)
+        chosen = pointer(work.indices) + (GAP + worker * (plan.tile_rows + GAP))
         n_blocks, n_models, _ = work.sums.shape
         strip = STRIP * lanes(tile)
 

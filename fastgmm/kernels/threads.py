@@ -7,7 +7,6 @@ when two threads enter it, so there the same workers run on short-lived Python t
 import os
 import sys
 import threading
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -15,6 +14,8 @@ from typing import Any
 
 import numba
 from numba.core import config
+
+from fastgmm.kernels.compiler import as_argument, unchecked
 
 _PID_AT_IMPORT = os.getpid()
 _FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC
@@ -54,17 +55,16 @@ def _pool_is_safe() -> bool:
     return numba.threading_layer() != "workqueue" or len(sys._current_frames()) == 1
 
 
-def run_workers(
-    worker: Callable[..., None], args: tuple[Any, ...], count: int, driver: Any
-) -> None:
-    """Call ``worker(*args, i)`` for all ``i < count`` at once, through ``driver`` if safe."""
+def run_workers(kernel: Any, args: tuple[Any, ...], count: int, driver: Any) -> None:
+    """Call ``kernel(*args, i)`` for all ``i < count`` at once, through ``driver`` if safe."""
+    worker = unchecked(kernel)
     if count == 1:
         worker(*args, 0)
     elif driver is not None and _pool_is_safe():
         callers_count = numba.get_num_threads()
         try:
             numba.set_num_threads(count)
-            driver(worker, *args, count)
+            unchecked(driver)(as_argument(kernel), *args, count)
         finally:
             numba.set_num_threads(callers_count)
     else:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastgmm.kernels.cholesky import inverse_cholesky
+from fastgmm.kernels.cholesky import inverse_cholesky, triangular_gram
 from fastgmm.kernels.estimation import estimate_kernel
 from fastgmm.model.families import Family
 from fastgmm.model.statistics import Statistics
@@ -33,7 +33,7 @@ class Densities(NamedTuple):
 
     def precisions(self) -> np.ndarray:
         """Return the inverse covariances, (B, C, D, E)."""
-        return gram(self.factors)
+        return gram(self.family, self.factors)
 
 
 class Ridge(NamedTuple):
@@ -51,9 +51,9 @@ def log_weights(weights: np.ndarray) -> np.ndarray:
         return np.log(weights)
 
 
-def gram(factors: np.ndarray) -> np.ndarray:
-    """Return ``F^T F`` for each (D, E) matrix."""
-    return np.square(factors) if factors.shape[-1] == 1 else factors.swapaxes(-1, -2) @ factors
+def gram(family: Family, factors: np.ndarray) -> np.ndarray:
+    """Return the inverses of the (B, C, D, E) matrices that `factorise` gave these factors of."""
+    return np.square(factors) if family.diagonal else triangular_gram(factors)
 
 
 def factorise(family: Family, covariances: np.ndarray) -> tuple[np.ndarray, bool]:

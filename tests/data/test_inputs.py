@@ -55,7 +55,7 @@ def _conversion(request, monkeypatch):
     if request.param == "in blocks":
         monkeypatch.setattr(table_module, "_CONVERT_ONCE_BYTES", 0)
         monkeypatch.setattr(table_module, "_CHUNK_BYTES", 2**14)
-        monkeypatch.setattr("fastgmm.kernels.runner._WAVE_BYTES", 1)
+        monkeypatch.setattr("fastgmm.kernels.runner._COPY_BYTES", 1)
 
 
 @pytest.mark.usefixtures("_conversion")

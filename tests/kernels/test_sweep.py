@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from fastgmm import GaussianMixture
-from fastgmm.kernels.cholesky import inverse_cholesky
+from fastgmm.kernels.cholesky import inverse_cholesky, triangular_gram
 from fastgmm.kernels.seeding import kmeans_plus_plus
 from tests import reference
 from tests.helpers import assert_close, both_dtypes, every_family, parameters, problem, textbook
@@ -64,6 +64,7 @@ def test_inverse_cholesky(d):
     factors, sound = inverse_cholesky(matrices)
     assert sound
     np.testing.assert_allclose(factors, expected, atol=1e-12)
+    np.testing.assert_allclose(triangular_gram(factors), np.linalg.inv(matrices), atol=1e-12)
 
     matrices[0, 1, -1, -1] = 0
     factors, sound = inverse_cholesky(matrices)
