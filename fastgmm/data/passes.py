@@ -53,10 +53,13 @@ def _prepare(
 
 
 def _waves(table: Table, sweep: Sweep) -> Iterator[tuple[slice, np.ndarray, np.ndarray | None]]:
+    memory = None
+    if table.whole(sweep.dtype) is None:
+        memory = np.empty(sweep.wave_rows * table.n_features, sweep.dtype)
     for start in range(0, table.n_rows, sweep.wave_rows):
         stop = min(start + sweep.wave_rows, table.n_rows)
         weights = None if table.weights is None else table.weights.read(start, stop, sweep.dtype)
-        yield slice(start, stop), table.read(start, stop, sweep.dtype), weights
+        yield slice(start, stop), table.read(start, stop, sweep.dtype, memory), weights
         if table.on_wave is not None:
             table.on_wave(stop)
 

@@ -17,7 +17,7 @@ class Reader(ABC):
     names: list[Any] | None = None
 
     @abstractmethod
-    def _convert(self, start: int, stop: int, dtype: np.dtype) -> np.ndarray: ...
+    def _convert(self, start: int, stop: int, memory: np.ndarray) -> np.ndarray: ...
 
     @abstractmethod
     def _cells(self, start: int, stop: int, column: int) -> Iterable[Any]: ...
@@ -31,10 +31,18 @@ class Reader(ABC):
         name = "" if self.names is None else f" ({self.names[column]!r})"
         return f"row {row}, column {column}{name}"
 
-    def read(self, start: int, stop: int, dtype: np.dtype) -> np.ndarray:
-        """Return some rows as a matrix that the kernels can read."""
+    def read(
+        self, start: int, stop: int, dtype: np.dtype, memory: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Return some rows as a matrix that the kernels can read.
+
+        It may lie in ``memory``, since fresh pages for each wave cost more than converting it.
+        """
+        size = (stop - start) * self.shape[1]
         try:
-            matrix = self._convert(start, stop, dtype)
+            matrix = self._convert(
+                start, stop, np.empty(size, dtype) if memory is None else memory[:size]
+            )
         except (TypeError, ValueError):
             for column in range(self.shape[1]):
                 for row, cell in enumerate(self._cells(start, stop, column), start):
@@ -66,9 +74,13 @@ class ArrayReader(Reader):
         """Return the array itself, if it needs no conversion."""
         return self._array if self._mask is None and _is_readable(self._array, dtype) else None
 
-    def _convert(self, start: int, stop: int, dtype: np.dtype) -> np.ndarray:
-        matrix = self._array[start:stop].astype(dtype, copy=False)
-        return matrix if self._mask is None else np.where(self._mask[start:stop], np.nan, matrix)
+    def _convert(self, start: int, stop: int, memory: np.ndarray) -> np.ndarray:
+        rows = self._array[start:stop]
+        matrix = memory.reshape(rows.shape, order="F" if self._array.flags.f_contiguous else "C")
+        matrix[...] = rows
+        if self._mask is not None:
+            matrix[self._mask[start:stop]] = np.nan
+        return matrix
 
     def _cells(self, start: int, stop: int, column: int) -> Iterable[Any]:
         return self._array[start:stop, column]
@@ -82,7 +94,8 @@ class _FrameReader(Reader):
 class PandasReader(_FrameReader):
     """A pandas frame. One that holds a single block of floats is sliced without a copy."""
 
-    def _convert(self, start: int, stop: int, dtype: np.dtype) -> np.ndarray:
+    def _convert(self, start: int, stop: int, memory: np.ndarray) -> np.ndarray:
+        dtype = memory.dtype
         rows = self._frame if stop - start == self.shape[0] else self._frame.iloc[start:stop]
         try:
             return rows.to_numpy(dtype)
@@ -96,8 +109,8 @@ class PandasReader(_FrameReader):
 class ColumnReader(_FrameReader):
     """A Polars or Arrow table, read a column at a time: their thread pools hang after a fork."""
 
-    def _convert(self, start: int, stop: int, dtype: np.dtype) -> np.ndarray:
-        columns = np.empty((self.shape[1], stop - start), dtype)
+    def _convert(self, start: int, stop: int, memory: np.ndarray) -> np.ndarray:
+        columns = memory.reshape(self.shape[1], stop - start)
         for j, column in enumerate(columns):
             column[...] = self._cells(start, stop, j)
         return columns.T

@@ -71,10 +71,12 @@ class Table:
             self._whole[dtype] = matrix
         return self._whole[dtype]
 
-    def read(self, start: int, stop: int, dtype: np.dtype) -> np.ndarray:
-        """Return some rows as a matrix of ``dtype``."""
+    def read(
+        self, start: int, stop: int, dtype: np.dtype, memory: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Return some rows as a matrix of ``dtype``, which may lie in ``memory``."""
         whole = self.whole(dtype)
-        return self.reader.read(start, stop, dtype) if whole is None else whole[start:stop]
+        return self.reader.read(start, stop, dtype, memory) if whole is None else whole[start:stop]
 
     def _chunks(self) -> Iterator[tuple[int, int]]:
         step = max(_CHUNK_BYTES // (self.n_features * self.dtype.itemsize), 1)

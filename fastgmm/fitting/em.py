@@ -26,6 +26,7 @@ class Pace(NamedTuple):
     forecast: bool = True  # compare the gain still to come with it, and not the last gain
     accelerate: bool = True
     target: float = -math.inf  # a run that will not reach this mean log-likelihood is given up
+    horizon: float = 1000.0  # the forecast looks at most this many iterations ahead
 
 
 class Run(NamedTuple):
@@ -50,10 +51,13 @@ class Run(NamedTuple):
 def negligible_gain(n_parameters: int, n_rows: float) -> float:
     """Return the gain in mean log-likelihood that is not worth having.
 
-    The exact optimum overfits by half a nat a parameter, so a small part of that is nothing on new
-    rows. Small problems are cheap, and are held to more digits.
+    The exact optimum overfits by half a nat a parameter, so a part of that is nothing on new rows;
+    with few rows to a parameter, the last gains are overfit alone. Small problems are cheap, and
+    are held to more digits.
     """
-    return n_parameters * min(0.25, (n_rows / 70_000) ** 2) / n_rows
+    overfit = 0.5 * n_parameters / n_rows
+    size = (n_rows / 50_000) ** 2
+    return min(max(overfit * min(0.2 + 2 * overfit, 1.0), 1e-5), overfit * size)
 
 
 def _next_point(ahead: Mixture, updated: Mixture, states: np.ndarray) -> Densities:
@@ -89,7 +93,14 @@ def run_em(
     judge = unchecked(pace_kernel())
     history: list[float] = []
     ahead = Mixture(start.family, *map(np.empty_like, mixture.arrays))
-    rules = pace.tolerance, pace.target, _NOISE[table.dtype], pace.forecast, pace.accelerate
+    rules = (
+        pace.tolerance,
+        pace.target,
+        pace.horizon,
+        _NOISE[table.dtype],
+        pace.forecast,
+        pace.accelerate,
+    )
     monitor.start_run()
     statistics = first or accumulate(table, start.densities())
     while True:

@@ -153,19 +153,19 @@ class Search:
 
     def move_to(self, sample: Table) -> None:
         """Refine the best model on other rows."""
+        start = self.handover()
         self._use(sample)
-        self.compete(self.best.mixture, _LEADER_ITERATIONS)
+        self.compete(start, _LEADER_ITERATIONS)
+
+    def handover(self) -> Mixture:
+        """Return the best model as a start on other rows, where its chance collapses mean nothing."""
+        return self.best.mixture if self._is_whole else self._reopened(self.best)
 
     def has_new_collapse(self, statistics: Statistics) -> bool:
         """Say whether a fit that went on from the best model has more chance collapses than it."""
         if statistics.family is not self._family:
             return False
-
-        def collapsed(each: Statistics) -> np.ndarray:
-            shares = 1.0 if each.family.shared else each.counts / each.counts.sum()
-            return self._referee.penalties(each, self.scales) > _COLLAPSE_PENALTY * shares
-
-        return bool((collapsed(statistics) & ~collapsed(self.best.statistics)).any())
+        return bool((self._collapsed(statistics) & ~self._collapsed(self.best.statistics)).any())
 
     def outlier_watch(self) -> WorstRows:
         """Return a collector for rows that lie farther out than any normal tail would reach."""
@@ -175,7 +175,7 @@ class Search:
 
     def adopt(self, rows: np.ndarray) -> bool:
         """Try new components among outlying rows, and say whether that gave a better model."""
-        start = self.best.mixture
+        start = self.handover()
         sample, outliers = sample_with(self._table, rows, self.sample.n_rows, self._rng)
         self.move_to(sample)
         larger = self._insert_among(start, outliers, min(self._k, 4))
@@ -227,7 +227,25 @@ class Search:
 
     def _inhale(self, larger: Mixture) -> Mixture:
         # Only one of the new components may have anything to find, and it starts slowly.
-        return self._run(larger, Pace(_BREATH_ITERATIONS, self._negligible / self._k)).mixture
+        return self._reopened(
+            self._run(larger, Pace(_BREATH_ITERATIONS, self._negligible / self._k))
+        )
+
+    def _collapsed(self, statistics: Statistics) -> np.ndarray:
+        """Say which of the (B, C) covariances have collapsed by chance."""
+        counts = statistics.counts
+        shares = 1.0 if statistics.family.shared else counts / counts.sum(axis=1, keepdims=True)
+        return self._referee.penalties(statistics, self.scales) > _COLLAPSE_PENALTY * shares
+
+    def _reopened(self, run: Run) -> Mixture:
+        """Return a run's models, with the thin components that have few rows made typical."""
+        mixture, statistics = run.mixture, run.statistics
+        few = statistics.counts < _AMPLE_ROWS * statistics.row_weight
+        if mixture.family.shared or not few.any():
+            return mixture
+        chosen = (few & self._collapsed(statistics))[..., None, None]
+        typical = mixture.family.from_variances(self.scales.variances)
+        return mixture._replace(covariances=np.where(chosen, typical, mixture.covariances))
 
     def _run(self, start: Mixture, pace: Pace) -> Run:
         floor, relative = self.scales.ridge

@@ -20,6 +20,8 @@ from fastgmm.model.statistics import Statistics
 
 _FLOOR_DRIFT = 30.0  # if the fit shows the floor to be off by this factor, it is set again
 _MOST_FLOORS = 3
+# On many rows a pass is dear, and a gain that momentum would need longer for is not worth it.
+_MANY_ROWS, _SHORT_HORIZON = 50_000, 8.0
 _START_ROWS = 2**14  # in the sample on which a plain start is made
 
 
@@ -57,13 +59,16 @@ def finish(
     ridge = _ridge(settings, first, table)
     if settings.max_iter == 0 or monitor.stopped:
         return Fit(start, start.densities().factors, ridge.floor, [], False, {})
-    automatic = negligible_gain(start.n_parameters, table.total_weight / table.row_weight)
-    tolerance = automatic if settings.tol is None else settings.tol
+    n_rows = table.total_weight / table.row_weight
+    tolerance = (
+        negligible_gain(start.n_parameters, n_rows) if settings.tol is None else settings.tol
+    )
+    pace = Pace(settings.max_iter, tolerance, settings.tol is None, settings.automatic)
+    if settings.automatic and n_rows > _MANY_ROWS:
+        pace = pace._replace(horizon=_SHORT_HORIZON)
     history: list[float] = []
     for attempt in range(_MOST_FLOORS):
-        pace = Pace(
-            settings.max_iter - len(history), tolerance, settings.tol is None, settings.automatic
-        )
+        pace = pace._replace(max_iter=settings.max_iter - len(history))
         run = run_em(table, start, ridge, pace, monitor, first=first, likelihood=likelihood)
         history += run.history
         scales = within_components(run.statistics, table)
@@ -95,12 +100,12 @@ def finish_search(table: Table, search: Search, monitor: Monitor) -> tuple[Fit, 
     The first pass doubles as a look for clusters that were too rare to be in any sample.
     """
     settings, worst = search.settings, search.outlier_watch()
-    start, first = search.best.mixture.relax(settings.family), None
+    start, first = search.handover().relax(settings.family), None
     if search.sample.n_rows < table.n_weighted and not monitor.stopped:
         first = accumulate(table, start.densities(), worst=worst)
         monitor.stage = "search"
         if len(worst.positions) and search.adopt(worst.positions):
-            start, first = search.best.mixture.relax(settings.family), None
+            start, first = search.handover().relax(settings.family), None
     fit = finish(table, settings, start, monitor, first)
     # A long run can slide into a chance collapse that the search avoided. Stop short of it.
     while len(fit.history) > 1 and not monitor.stopped:

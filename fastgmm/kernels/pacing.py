@@ -13,7 +13,6 @@ from fastgmm.kernels.pointer import pointer
 # The fields of a run's state. AGE counts the steps since its momentum was last dropped.
 LIKELIHOOD, GAIN, AGE, CONVERGED, STATE_SIZE = range(5)
 _NOISE_RANGE = 1000.0  # from the least noise that rounding causes, to the most
-_LONGEST_HORIZON = 1000.0  # in iterations
 
 
 @kernel()
@@ -33,6 +32,7 @@ def pace_kernel() -> tuple[Callable[..., int], Any]:
         iteration: int,
         tolerance: float,
         target: float,
+        longest_horizon: float,
         noise: float,
         forecast: bool,
         accelerate: bool,
@@ -56,7 +56,7 @@ def pace_kernel() -> tuple[Callable[..., int], Any]:
                     # last. A fast phase can hide a slow one, so expect as many again as so far.
                     horizon = size / (before - size) if size < before < math.inf else math.inf
                     horizon = horizon if horizon > iteration else iteration
-                    horizon = horizon if horizon < _LONGEST_HORIZON else _LONGEST_HORIZON
+                    horizon = horizon if horizon < longest_horizon else longest_horizon
                 hopeless = likelihood + size * horizon < target
                 # Plain EM cannot lose likelihood, so a tiny loss means that only rounding is left.
                 at_noise = forecast and -_NOISE_RANGE * noise < gain <= noise
@@ -83,13 +83,5 @@ def pace_kernel() -> tuple[Callable[..., int], Any]:
         return running
 
     models = types.Tuple([array_type(float, ndim, readonly=False) for ndim in (2, 3, 4)])
-    numbers = (
-        types.float64,
-        types.intp,
-        types.float64,
-        types.float64,
-        types.float64,
-        types.boolean,
-        types.boolean,
-    )
+    numbers = types.float64, types.intp, *[types.float64] * 4, types.boolean, types.boolean
     return pace, (array_type(float, 2, readonly=False), array_type(float), *numbers, *[models] * 3)
