@@ -158,7 +158,7 @@ class Search:
         self.compete(start, _LEADER_ITERATIONS)
 
     def handover(self) -> Mixture:
-        """Return the best model as a start on other rows, where its chance collapses mean nothing."""
+        """Return the best model as a start on other rows, without its chance collapses."""
         return self.best.mixture if self._is_whole else self._reopened(self.best)
 
     def has_new_collapse(self, statistics: Statistics) -> bool:
