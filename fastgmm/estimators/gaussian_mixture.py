@@ -14,9 +14,10 @@ from fastgmm.estimators import checks
 from fastgmm.estimators.base import feature_names
 from fastgmm.estimators.mixture_base import MixtureEstimator, model_attributes
 from fastgmm.estimators.reporting import monitoring, warn_about
+from fastgmm.fitting.finishing import Fit
 from fastgmm.fitting.progress import Progress
 from fastgmm.fitting.settings import Given, Settings
-from fastgmm.fitting.solver import Fit, fit_mixture
+from fastgmm.fitting.solver import fit_mixture
 from fastgmm.fitting.starts import METHODS
 from fastgmm.model.mixture import Mixture, gram
 
@@ -135,7 +136,7 @@ class GaussianMixture(MixtureEstimator):
         if not isinstance(self.warm_start, bool | np.bool_):
             raise checks.refuse("warm_start", self.warm_start, "True or False")
         return Settings(
-            family=self._family(),
+            family=checks.family(self.covariance_type),
             n_components=checks.integer("n_components", self.n_components, 1),
             tol=checks.number_or_auto("tol", self.tol),
             reg_covar=checks.number_or_auto("reg_covar", self.reg_covar),
@@ -156,7 +157,10 @@ class GaussianMixture(MixtureEstimator):
                     f"to n_components={k}."
                 )
             weights, means, covariances = (array.copy() for array in previous.arrays)
-            return Given(weights, means, covariances, getattr(self, "lower_bound_", -math.inf))
+            floor = getattr(self, "reg_covar_", np.zeros(d))
+            return Given(
+                weights, means, covariances, floor, getattr(self, "lower_bound_", -math.inf)
+            )
         given = Given()
         if self.weights_init is not None:
             given = given._replace(weights=checks.weights(self.weights_init, k))
@@ -255,6 +259,7 @@ class GaussianMixture(MixtureEstimator):
         attributes = _copy_fit(model) | {
             "reg_covar_": np.full(d, float(model.reg_covar)),
             "degenerate_components_": {},
+            "_fitted_type": model.covariance_type,
         }
         result = cls(**model.get_params(), solver="em")
         result._replace_fit(attributes, d, getattr(model, "feature_names_in_", None))

@@ -16,6 +16,8 @@ from fastgmm.fitting.selection import Candidate, select
 from fastgmm.fitting.settings import Settings
 from fastgmm.model.families import FAMILIES, Family
 
+_ROWS_PER_COMPONENT = 4
+
 
 def _choices(name: str, value: Any) -> list[Any]:
     values = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
@@ -47,7 +49,7 @@ class GaussianMixtureIC(MixtureEstimator):
     Parameters
     ----------
     n_components : int or list of int, default=(1, ..., 9)
-        The values of K to try. Those above the number of rows are left out.
+        The values of K to try. Those above a quarter of the rows are left out.
     covariance_type : str or list of str, default=("full", "tied", "diag", "spherical")
     criterion : {"bic", "icl", "aic"}, default="bic"
     tol, reg_covar, max_iter, random_state, verbose, n_jobs, callback
@@ -122,7 +124,14 @@ class GaussianMixtureIC(MixtureEstimator):
         table = self._open(X, sample_weight)
         names = feature_names(table)
         checks.enough_rows(table, sizes[0])
-        sizes = [k for k in sizes if k <= table.n_weighted]
+        if table.total_weight < min(table.n_weighted, 10):
+            raise ValueError(
+                f"sample_weight sums to {table.total_weight:.3g}, which the criteria take as the "
+                "number of rows. Scale the weights so that they sum to that number."
+            )
+        # With fewer rows each, components memorise their rows, and no criterion holds.
+        most = min(table.n_weighted, table.total_weight / table.row_weight / _ROWS_PER_COMPONENT)
+        sizes = [k for k in sizes if k <= most] or sizes[:1]
         for family in families:
             checks.fits_in_memory(family, sizes[-1] + sum(sizes) // 4, table.n_features)
 

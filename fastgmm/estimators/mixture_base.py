@@ -27,10 +27,15 @@ def model_attributes(mixture: Mixture, factors: np.ndarray, dtype: np.dtype) -> 
         "precisions_cholesky_": family.to_public(upper[0], k),
     }
     shown = {**exact, "precisions_": family.to_public(gram(family, factors)[0], k)}
+    private = {"_fitted_type": family.name, "_exact": {}}
     # Variances beyond float32's range are shown in float64, and not as zero or infinity.
     if dtype == FLOAT32 and max(shown["covariances_"].max(), shown["precisions_"].max()) < 1e37:
-        return {"_exact": exact} | {name: value.astype(dtype) for name, value in shown.items()}
-    return {"_exact": {}, **shown}
+        return (
+            private
+            | {"_exact": exact}
+            | {name: value.astype(dtype) for name, value in shown.items()}
+        )
+    return private | shown
 
 
 @lru_cache(maxsize=8)
@@ -63,15 +68,20 @@ class MixtureEstimator(DensityEstimator):
         return hasattr(self, "means_")
 
     def _family(self) -> Family:
-        return checks.family(self.covariance_type)
+        family = checks.family(self.covariance_type)
+        if (fitted := getattr(self, "_fitted_type", family.name)) != family.name:
+            raise ValueError(
+                f"The model was fitted with covariance_type={fitted!r}, which is now "
+                f"{family.name!r}. Fit again, without warm_start."
+            )
+        return family
 
     def _parameter(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
         """Return an attribute in float64: its exact value, unless the user has changed it."""
         shown, exact = np.asarray(getattr(self, name)), getattr(self, "_exact", {}).get(name)
         if shown.shape != shape:
             raise ValueError(
-                f"{name} has shape {shown.shape}, but means_ and covariance_type call for {shape}. "
-                "After a change of covariance_type, fit again without warm_start."
+                f"{name} has shape {shown.shape}, but means_ and covariance_type call for {shape}."
             )
         if (
             exact is not None

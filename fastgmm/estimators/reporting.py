@@ -10,8 +10,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastgmm.data.table import Table
 from fastgmm.estimators import checks
+from fastgmm.fitting.finishing import Fit
 from fastgmm.fitting.progress import Monitor
-from fastgmm.fitting.solver import Fit
 
 
 class DegenerateComponentWarning(ConvergenceWarning):

@@ -15,7 +15,7 @@ from fastgmm.model.mixture import Densities, Mixture, Ridge, estimate, factorise
 from fastgmm.model.statistics import Statistics
 
 # Changes in the mean log-likelihood that rounding causes at the least.
-_NOISE = {FLOAT32: 1e-8, FLOAT64: 1e-13}
+_NOISE = {FLOAT32: 1e-8, FLOAT64: 1e-11}
 
 
 class Pace(NamedTuple):
@@ -56,7 +56,7 @@ def negligible_gain(n_parameters: int, n_rows: float) -> float:
     are held to more digits.
     """
     overfit = 0.5 * n_parameters / n_rows
-    size = (n_rows / 50_000) ** 2
+    size = min(n_rows / 50_000, 1e6) ** 2
     return min(max(overfit * min(0.2 + 2 * overfit, 1.0), 1e-5), overfit * size)
 
 

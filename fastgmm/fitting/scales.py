@@ -23,11 +23,42 @@ class Scales(NamedTuple):
     variances: np.ndarray
     ridge: Ridge
 
+    def at_least(self, floor: np.ndarray | float) -> "Scales":
+        """Return these scales with a floor that is no lower than the one given."""
+        return Scales(
+            self.variances, Ridge(np.maximum(self.ridge.floor, floor), self.ridge.relative)
+        )
+
 
 def sorted_columns(sample: Table) -> np.ndarray:
     """Return a bounded number of the sample's rows in float64, with each column sorted."""
     rows = sample.read(0, sample.n_rows, sample.dtype)[:: -(-sample.n_rows // _SPREAD_ROWS)]
     return np.sort(rows, axis=0).astype(float, copy=False)
+
+
+def rounding_variances(sample: Table, k: int, uniform: bool) -> np.ndarray:
+    """Return the variance that rounding took from each column: a twelfth of its step squared.
+
+    It is zero for a column with few ties or uneven steps, and for all
+    if ``k`` points make up the whole sample. If ``uniform``, all columns get the least of them.
+    """
+    steps = np.diff(sorted_columns(sample), axis=0)
+    n_steps, finest = (
+        np.count_nonzero(steps, axis=0),
+        steps.min(axis=0, where=steps > 0, initial=np.inf),
+    )
+    # On a lattice, many steps are the finest. Among continuous values and a point mass, one is.
+    n_finest = np.count_nonzero((steps > 0) & (steps < 1.5 * finest), axis=0)
+    is_rounded = (n_steps > 0) & (2 * n_steps < len(steps)) & (5 * n_finest >= n_steps)
+    if not is_rounded.any():
+        return np.zeros(sample.n_features)
+    if (
+        n_steps.max() < k
+        and len(np.unique(sample.read(0, sample.n_rows, sample.dtype), axis=0)) <= k
+    ):
+        return np.zeros(sample.n_features)
+    variances = np.square(np.where(is_rounded, finest, 0)) / 12
+    return np.full_like(variances, variances.min()) if uniform else variances
 
 
 def value_counts(sample: Table, column: int) -> tuple[np.ndarray, np.ndarray]:

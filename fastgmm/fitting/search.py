@@ -12,22 +12,20 @@ from fastgmm.data.passes import evaluate, likelihood_and_entropy
 from fastgmm.data.table import Table
 from fastgmm.data.worst_rows import WorstRows
 from fastgmm.fitting import moves, starts
-from fastgmm.fitting.degeneracy import Referee
+from fastgmm.fitting.degeneracy import AMPLE_ROWS, Referee
 from fastgmm.fitting.em import Pace, Run, run_em
 from fastgmm.fitting.progress import Monitor
 from fastgmm.fitting.samples import sample_sizes, sample_with
 from fastgmm.fitting.scales import Scales, overall_spread, within_components
 from fastgmm.fitting.settings import Settings
 from fastgmm.model.families import DIAG, FULL, Family
-from fastgmm.model.mixture import Mixture, Ridge, estimate
+from fastgmm.model.mixture import Mixture, estimate
 from fastgmm.model.statistics import Statistics
 
 _MOST_STARTS, _MOST_VARIANTS = 10, 3
 _RACE_ITERATIONS, _BREATH_ITERATIONS, _LEADER_ITERATIONS = 12, 8, 30
 _ROWS_PER_PARAMETER = 12  # with fewer, overlapping clusters are lost in a sample's noise
 _OVERLAP_ENTROPY = 0.1  # per row
-_COLLAPSE_PENALTY = 0.2  # per row of the component
-_AMPLE_ROWS = 100  # a component with fewer in a sample is looked at again in the next
 _MOST_OUTLIERS = 2048
 # Effort is counted in arithmetic, never in time, so that a seed always gives the same model.
 _LEAST_EFFORT = 4e9
@@ -74,7 +72,7 @@ class Search:
         for size in later:
             if self._monitor.stopped:
                 return
-            was_thin = self.best.mixture.weights.min() * self.sample.n_rows < _AMPLE_ROWS
+            was_thin = self.best.mixture.weights.min() * self.sample.n_rows < AMPLE_ROWS
             self.move_to(self._table.sample(size, self._rng))
             overlaps = self._overlaps()
             if overlaps or was_thin:
@@ -85,7 +83,12 @@ class Search:
     def race(self, sample: Table) -> None:
         """Race k-means partitions, rougher ones for variety, and one from ``init_params``."""
         self._use(sample)
-        self._referee, family, k, rng = Referee(sample), self._family, self._k, self._rng
+        self._referee, family, k, rng = (
+            Referee(sample, self._family, self._k),
+            self._family,
+            self._k,
+            self._rng,
+        )
         self._spread = spread = overall_spread(sample, family.isotropic)
         n_starts = (
             1 if self._settled else max(self._affordable(4 * _RACE_ITERATIONS, _MOST_STARTS), 1)
@@ -94,7 +97,9 @@ class Search:
         means[:polished] = starts.kmeans(sample, means[:polished], spread, 3, 1e-3 * k)
         self._first_means = means[:1]
         statistics = starts.partition(sample, family, means, spread)
-        self.scales = within_components(statistics.select(slice(1)), sample)
+        # With rounding error as the floor, EM is not drawn to the values of a rounded column.
+        scales = within_components(statistics.select(slice(1)), sample)
+        self.scales = scales.at_least(self._referee.rounding)
         candidates = estimate(statistics, self.scales.ridge)
         if (method := self.settings.init_params) != "kmeans":
             chosen = starts.initial_statistics(method, sample, sample, family, k, spread, rng)
@@ -161,11 +166,9 @@ class Search:
         """Return the best model as a start on other rows, without its chance collapses."""
         return self.best.mixture if self._is_whole else self._reopened(self.best)
 
-    def has_new_collapse(self, statistics: Statistics) -> bool:
-        """Say whether a fit that went on from the best model has more chance collapses than it."""
-        if statistics.family is not self._family:
-            return False
-        return bool((self._collapsed(statistics) & ~self._collapsed(self.best.statistics)).any())
+    def collapses(self, statistics: Statistics) -> np.ndarray:
+        """Say which of the (B, C) covariances have collapsed by chance."""
+        return self._referee.judge(statistics, self.scales)[1]
 
     def outlier_watch(self) -> WorstRows:
         """Return a collector for rows that lie farther out than any normal tail would reach."""
@@ -178,8 +181,11 @@ class Search:
         start = self.handover()
         sample, outliers = sample_with(self._table, rows, self.sample.n_rows, self._rng)
         self.move_to(sample)
-        larger = self._insert_among(start, outliers, min(self._k, 4))
-        return self.offer_larger(self._inhale(larger))
+        before = self.best
+        self.offer_larger(self._inhale(self._insert_among(start, outliers, min(self._k, 4))))
+        if self.best is not before:  # the other components must now share their rows anew
+            self.breathe(least_rounds=1)
+        return self.best is not before
 
     def _worst_in_sample(self) -> Table:
         sample = self.sample
@@ -231,30 +237,22 @@ class Search:
             self._run(larger, Pace(_BREATH_ITERATIONS, self._negligible / self._k))
         )
 
-    def _collapsed(self, statistics: Statistics) -> np.ndarray:
-        """Say which of the (B, C) covariances have collapsed by chance."""
-        counts = statistics.counts
-        shares = 1.0 if statistics.family.shared else counts / counts.sum(axis=1, keepdims=True)
-        return self._referee.penalties(statistics, self.scales) > _COLLAPSE_PENALTY * shares
-
     def _reopened(self, run: Run) -> Mixture:
         """Return a run's models, with the thin components that have few rows made typical."""
         mixture, statistics = run.mixture, run.statistics
-        few = statistics.counts < _AMPLE_ROWS * statistics.row_weight
-        if mixture.family.shared or not few.any():
+        if statistics.counts.min() >= AMPLE_ROWS * statistics.row_weight:
             return mixture
-        chosen = (few & self._collapsed(statistics))[..., None, None]
+        chosen = self.collapses(statistics)[..., None, None]
         typical = mixture.family.from_variances(self.scales.variances)
         return mixture._replace(covariances=np.where(chosen, typical, mixture.covariances))
 
     def _run(self, start: Mixture, pace: Pace) -> Run:
-        floor, relative = self.scales.ridge
-        ridge = Ridge(np.maximum(floor, self.settings.reg_covar or 0.0), relative)
+        ridge = self.scales.at_least(self.settings.reg_covar or 0.0).ridge
         return run_em(self.sample, start.relax(self._family), ridge, pace, self._monitor)
 
     def _judge(self, run: Run) -> np.ndarray:
         """Score a run's models, and keep the winner if it clearly beats the best."""
-        scores = run.likelihoods - self._referee.penalties(run.statistics, self.scales).sum(axis=1)
+        scores = run.likelihoods - self._referee.judge(run.statistics, self.scales)[0]
         winner = int(scores.argmax())
         if scores[winner] > self.score + self._negligible / 4:
             self.best, self.score = run.select(slice(winner, winner + 1)), float(scores[winner])

@@ -12,11 +12,12 @@ import numpy as np
 from fastgmm.data.passes import likelihood_and_entropy
 from fastgmm.data.table import Table
 from fastgmm.fitting.criteria import information_criterion
+from fastgmm.fitting.finishing import Fit, collapse_penalty
 from fastgmm.fitting.progress import Monitor
 from fastgmm.fitting.samples import sample_sizes
 from fastgmm.fitting.search import Search
 from fastgmm.fitting.settings import Settings
-from fastgmm.fitting.solver import Fit, collapse_penalty, finish_search
+from fastgmm.fitting.solver import finish_search
 from fastgmm.model.mixture import Mixture, SingularCovarianceError
 
 _ROWS_PER_PARAMETER = 4  # of the richest candidate, in the first sample

@@ -27,6 +27,7 @@ class Given(NamedTuple):
     weights: np.ndarray | None = None
     means: np.ndarray | None = None
     covariances: np.ndarray | None = None
+    floor: np.ndarray | None = None  # (D,), when a fit is resumed
     likelihood: float = -math.inf  # of the last iteration, when a fit is resumed
 
     @property

@@ -34,6 +34,14 @@ class Statistics(NamedTuple):
         scatters = self.scatters + self._spread(self.counts, self.means - points)
         return self._replace(means=points, scatters=scatters)
 
+    def joined(self) -> "Statistics":
+        """Return the statistics of all rows as one component."""
+        counts = self.counts.sum(axis=1, keepdims=True)
+        gaps = self.means - self.means[:, :1]
+        means = self.means[:, :1] + np.einsum("bk,bkd->bd", self.counts / counts, gaps)[:, None]
+        scatters = self.about(means).scatters.sum(axis=1, keepdims=True)
+        return self._replace(counts=counts, means=means, scatters=scatters)
+
     def merge(self, other: "Statistics") -> "Statistics":
         """Return the statistics of both sets of rows, by Chan's pairwise update."""
         counts = self.counts + other.counts

@@ -157,7 +157,7 @@ def test_bad_weights_are_named(weights, message):
         GaussianMixture(2).fit(np.eye(3), sample_weight=weights)
 
 
-@pytest.mark.parametrize("scale", [1e-60, 1e60])
+@pytest.mark.parametrize("scale", [1e-60, 1e160])
 def test_weights_of_any_magnitude_work_in_float32(scale):
     X, model = problem(500, 3, 2, "full")
     fitted = textbook(X.astype(np.float32), model, sample_weight=np.full(500, scale))

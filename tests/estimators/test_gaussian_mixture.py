@@ -176,3 +176,11 @@ def test_verbose_draws_a_bar_on_standard_error(capsys):
     assert "100%|" in err
     assert f"iteration {model.n_iter_}: log-likelihood {model.lower_bound_:.6g}" in err
     assert "rows/s" in err
+
+
+def test_a_change_of_family_needs_a_new_fit():
+    X = two_groups()
+    model = GaussianMixture(2, covariance_type="tied").fit(X).set_params(covariance_type="diag")
+    with pytest.raises(ValueError, match="fitted with covariance_type='tied'"):
+        model.score(X)
+    assert np.isfinite(model.fit(X).score(X))

@@ -51,7 +51,7 @@ def test_rounding_does_not_add_components(seed):
 
 
 def test_candidates_that_cannot_be_fitted_do_not_stop_the_rest():
-    X = two_groups()[195:203]
+    X = np.round(two_groups()[184:216])
     model = fit_quietly(GaussianMixtureIC(range(1, 20), reg_covar=0, random_state=0), X)
     assert model.results_["n_components"].max() == 8
     assert set(model.results_["status"]) == {"finished", "failed"}
@@ -63,3 +63,20 @@ def test_candidates_that_cannot_be_fitted_do_not_stop_the_rest():
 def test_bad_parameters_are_named(params):
     with pytest.raises(ValueError, match=next(iter(params))):
         GaussianMixtureIC(**params).fit(two_groups())
+
+
+def test_a_dependent_column_does_not_add_components():
+    B = two_groups()
+    model = fit_quietly(GaussianMixtureIC(random_state=0), np.c_[B, B.sum(axis=1)])
+    assert model.best_params_ == {"n_components": 2, "covariance_type": "tied"}
+
+
+@pytest.mark.parametrize("n", [10, 15])
+def test_a_handful_of_rows_is_not_memorised(n):
+    tables = np.random.default_rng(0).normal(size=(10, n, 2))
+    assert max(GaussianMixtureIC(random_state=0).fit(X).weights_.size for X in tables) <= 3
+
+
+def test_weights_that_sum_to_one_are_refused():
+    with pytest.raises(ValueError, match="sample_weight sums to 1,"):
+        GaussianMixtureIC().fit(two_groups(), sample_weight=np.full(400, 1 / 400))

@@ -1,0 +1,59 @@
+"""Flags, counts and sentinel values, as real tables have them."""
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits
+from sklearn.metrics import adjusted_rand_score
+
+from fastgmm import GaussianMixture
+from tests.helpers import every_family, fit_quietly
+
+
+@pytest.mark.parametrize("family", ["full", "tied", "diag"])
+@pytest.mark.parametrize("n", [400, 30_000])
+@pytest.mark.parametrize("share", [0.02, 0.1, 0.5])
+def test_a_flag_column_does_not_take_over(family, n, share):
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        groups = rng.integers(2, size=n)
+        X = np.c_[rng.normal(size=(n, 2)) + 8 * groups[:, None], rng.random(n) < share]
+        model = fit_quietly(GaussianMixture(2, covariance_type=family, random_state=seed), X)
+        assert adjusted_rand_score(model.predict(X), groups) == 1
+
+
+@pytest.mark.parametrize("family", ["full", "diag"])
+def test_collapse_onto_a_rounded_value_raises_the_floor_to_the_rounding_error(family):
+    X, digits = load_digits(return_X_y=True)
+    model = fit_quietly(GaussianMixture(10, covariance_type=family, random_state=0), X[::2])
+    assert model.reg_covar_.max() == pytest.approx(1 / 12)
+    assert adjusted_rand_score(model.predict(X), digits) > 0.3
+    assert np.median(model.score_samples(X[1::2])) > -150
+
+
+@pytest.mark.parametrize("family", ["full", "diag"])
+@pytest.mark.parametrize("n", [2000, 30_000])
+def test_a_converged_fit_has_nothing_left_to_gain(family, n):
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        X = np.c_[rng.random(n) < 0.8, np.maximum(rng.normal(size=n), 0), rng.normal(size=n)]
+        model = fit_quietly(GaussianMixture(3, covariance_type=family, random_state=seed), X)
+        assert model.converged_
+        assert model.lower_bound_ == pytest.approx(score := model.score(X), abs=1e-3)
+        floor = model.reg_covar_
+        fit_quietly(model.set_params(warm_start=True), X)
+        assert model.score(X) < score + 0.02 or model.reg_covar_[0] < floor[0] == 1 / 12
+
+
+@every_family
+def test_a_few_sentinels_get_the_spare_components(family):
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(100_000, 2)) + 8 * (np.arange(100_000) % 2)[:, None]
+        X[rng.integers(100_000, size=2), 0], X[5, 1] = -9999, 1e6
+        model = fit_quietly(GaussianMixture(4, covariance_type=family, random_state=seed), X)
+        assert model.score(X) > -3.55
+
+
+def test_noise_in_a_rank_deficient_likelihood_does_not_prevent_convergence():
+    X = np.random.default_rng(7).normal(size=(5, 20))
+    assert fit_quietly(GaussianMixture(), X).converged_
