@@ -1,6 +1,6 @@
 """Time fastgmm beside its peers in one run, and print Markdown tables.
 
-python -m benchmarks.compare [iterations] [calls] [fits] [large]
+python -m benchmarks.compare [iterations] [calls] [fits] [optima] [large] [footprint]
 """
 
 import argparse
@@ -16,13 +16,14 @@ import numpy as np
 from sklearn.mixture import GaussianMixture as ScikitLearnMixture
 
 import fastgmm
-from benchmarks.measure import best_time, milliseconds, print_header, print_row, timed
-from benchmarks.shapes import MEDIUM, SEPARATIONS, SHAPES, Shape, clusters, fixed_start, photograph
-from fastgmm import GaussianMixture, GaussianMixtureIC, MultivariateNormal
+from benchmarks.default_fits import fits, large, optima
+from benchmarks.footprint import footprint
+from benchmarks.measure import best_time, milliseconds, print_header, print_row
+from benchmarks.shapes import MEDIUM, SEPARATIONS, SHAPES, Shape, clusters, fixed_start
+from fastgmm import GaussianMixture, MultivariateNormal
 
 HAS_ONEDAL = find_spec("daal4py") is not None  # it exists for x86 only
 ITERATIONS = 10
-HELD_OUT = 30_000
 
 
 def fit_onedal(X, shape, start):
@@ -121,7 +122,7 @@ def calls():
             name = f"`fit`, 200 x 2, K=3, {separation}, {label}"
             compare(name, partial(peer.fit, X), partial(GaussianMixture(**params).fit, X), 100)
     compare(
-        "`predict`, one such row",
+        "`predict`, one row of those",
         partial(peer.predict, X[:1]),
         partial(GaussianMixture.from_sklearn(peer).predict, X[:1]),
         500,
@@ -141,63 +142,10 @@ def calls():
     compare("a new process: import and a small fit", *runs)
 
 
-def default_fit(name, X, k, family, **params):
-    """Print one row: both libraries' default fits, and our gain on rows that neither saw."""
-    held_out = min(HELD_OUT, len(X) // 4)
-    X, unseen = X[held_out:], X[:held_out]
-    params |= {"covariance_type": family, "random_state": 0}
-    theirs, peer = timed(partial(ScikitLearnMixture(k, **params).fit, X))
-    ours, model = best_time(partial(GaussianMixture(k, **params).fit, X), 2)
-    gains = model.score_samples(unseen) - peer.score_samples(unseen)
-    gain = f"{gains.mean():+.4f} ± {gains.std() / np.sqrt(held_out):.4f}"
-    print_row(name, f"{theirs:.2f}", f"{ours:.2f}", f"{theirs / ours:.1f}x", gain)
-    return [theirs / ours] * (len(X) >= 100_000)
-
-
-FIT_COLUMNS = "data", "scikit-learn", "fastgmm", "lead", "held-out gain per row"
-
-
-def fits():
-    """Time whole default fits, and the choice of K."""
-    print_header("Default fits, seconds", *FIT_COLUMNS)
-    leads = []
-    for shape in SHAPES:
-        for separation in SEPARATIONS:
-            X = clusters(shape, separation, extra_rows=HELD_OUT)[0]
-            leads += default_fit(f"{shape}, {separation}", X, shape.k, shape.family)
-    leads += default_fit("a photograph's pixels, K=16, full", photograph(), 16, "full")
-    if leads:
-        print_row("geometric mean, 100k rows or more", "", "", f"{geometric_mean(leads):.1f}x", "")
-
-    shape = Shape(1_000_000, 8, 8, "full")
-    print_header(
-        f"K=1..12 and four families on {shape}, seconds",
-        "clusters",
-        "one fit",
-        "choosing",
-        "ratio",
-        "choice",
-    )
-    for separation in SEPARATIONS:
-        X = clusters(shape, separation)[0]
-        single, _ = best_time(partial(GaussianMixture(8, random_state=0).fit, X))
-        choosing, model = best_time(partial(GaussianMixtureIC(range(1, 13), random_state=0).fit, X))
-        choice = "{covariance_type}, K={n_components}".format(**model.best_params_)
-        print_row(
-            separation, f"{single:.2f}", f"{choosing:.2f}", f"{choosing / single:.1f}", choice
-        )
-
-
-def large():
-    """Time a speech-sized model, for which scikit-learn needs about 20 GB and many minutes."""
-    print_header("A large default fit, seconds", *FIT_COLUMNS)
-    shape = Shape(500_000, 39, 1024, "diag")
-    X = clusters(shape, "separated", "float32", extra_rows=HELD_OUT)[0]
-    default_fit(f"{shape}, separated, float32", X, shape.k, shape.family)
-
-
 def main():
-    tables = {table.__name__: table for table in (iterations, calls, fits, large)}
+    tables = {
+        table.__name__: table for table in (iterations, calls, fits, optima, large, footprint)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "tables", nargs="*", default=["iterations", "calls"], help=", ".join(tables)

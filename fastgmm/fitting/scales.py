@@ -108,12 +108,12 @@ def _unexplained_shares(statistics: Statistics, relative: float) -> np.ndarray |
 def _sits_on_one_value(
     table: Table, suspects: np.ndarray, means: np.ndarray, shares: np.ndarray
 ) -> np.ndarray:
-    """Say which of the (K, D) ``suspects`` have most of their rows at a single value.
+    """Say which (K, D) variances, among ``suspects``, have most rows at a single value.
 
     Their tiny variance is only what leaks in from rows nearby, and follows the floor itself.
     """
     sample = table.sample(_TIE_ROWS, np.random.default_rng(0))
-    found = np.zeros_like(suspects)
+    found = np.zeros(means.shape, bool)
     for j in np.flatnonzero(suspects.any(axis=0)).tolist():
         values, counts = value_counts(sample, j)
         nearest = np.searchsorted((values[1:] + values[:-1]) / 2, means[:, j])
@@ -134,17 +134,18 @@ def within_components(statistics: Statistics, table: Table) -> Scales:
     heaviest = means[counts.argmax()]
     live = variances > np.square(epsilon / 4 * (heaviest if family.shared else means))
     live &= masses >= 1.5 * statistics.row_weight
-    suspects = live & (variances < _TIGHTEST_SHARE * variances.max(axis=0))
-    if suspects.any():
-        live &= ~_sits_on_one_value(table, suspects, means, counts / total)
+    shares, gaps = counts / total, means - heaviest
+    between = np.einsum("k,kd->d", shares, np.square(gaps - np.einsum("k,kd->d", shares, gaps)))
+    widest = np.maximum(variances.max(axis=0), _TIGHTEST_SHARE * between)
+    if (suspects := live & (variances < _TIGHTEST_SHARE * widest)).any():
+        sitting = _sits_on_one_value(table, suspects, means, shares)
+        live &= ~(sitting[shares > 0].all(axis=0) if family.shared else sitting)
     # The weighted median over the live components.
     order, columns = variances.argsort(axis=0), np.arange(variances.shape[1])
     running = (live * masses)[order, columns].cumsum(axis=0)
     constant = running[-1] == 0
     typical = variances[order[(running >= running[-1] / 2).argmax(axis=0), columns], columns]
     if constant.any():
-        shares, gaps = counts / total, means - heaviest
-        between = np.einsum("k,kd->d", shares, np.square(gaps - np.einsum("k,kd->d", shares, gaps)))
         typical = np.where(constant, np.where(between > 0, between, 1.0), typical)
         constant &= between == 0
 

@@ -16,6 +16,8 @@ from fastgmm.fitting.settings import Given, Settings
 from fastgmm.model.mixture import Mixture, SingularCovarianceError, estimate
 
 _START_ROWS = 2**14  # in the sample on which a plain start is made
+# A run whose last step gained more than both, per row and in all, is in the middle of a collapse.
+_CALM_GAIN, _CALM_NATS = 1e-3, 3.0
 _MOST_LOOKS = 3  # for outlying rows, each after the last look changed the model
 
 
@@ -35,7 +37,9 @@ def finish_search(table: Table, search: Search, monitor: Monitor) -> tuple[Fit, 
         start, first = search.handover().relax(settings.family), None
 
     def has_new_collapse(fit: Fit) -> bool:
-        if fit.statistics is None or search.best.mixture.family is not settings.family:
+        if settings.reg_covar is not None or fit.statistics is None:
+            return False
+        if search.best.mixture.family is not settings.family:
             return False
         return bool(
             (search.collapses(fit.statistics) & ~search.collapses(search.best.statistics)).any()
@@ -44,13 +48,17 @@ def finish_search(table: Table, search: Search, monitor: Monitor) -> tuple[Fit, 
     # A long run can slide onto a few chance rows that the search avoided. Stop short of them, as
     # no other gain is left by then. Rows that claim a component at once are not chance.
     whole = fit = finish(table, settings, start, monitor, first)
-    while len(fit.history) > 3 and not monitor.stopped and has_new_collapse(fit):
+    if not has_new_collapse(whole):
+        return whole, saw_outliers
+    calm = max(_CALM_GAIN, _CALM_NATS / table.n_weighted)
+    while len(fit.history) > 3 and not monitor.stopped:
         fit = finish(
             table, settings._replace(max_iter=len(fit.history) // 2), start, monitor, first
         )
-    if fit is whole or (fit.degenerate and has_new_collapse(fit)):
-        return whole, saw_outliers
-    return fit._replace(converged=whole.converged), saw_outliers
+        is_sound = not has_new_collapse(fit) or (len(fit.history) <= 3 and not fit.degenerate)
+        if is_sound and fit.history and np.ptp(fit.history[-2:]) < calm:
+            return fit._replace(converged=whole.converged), saw_outliers
+    return whole, saw_outliers
 
 
 def _plain_start(table: Table, settings: Settings, given: Given, rng: Random) -> Mixture:

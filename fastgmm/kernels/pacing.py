@@ -12,7 +12,7 @@ from fastgmm.kernels.pointer import pointer
 
 # The fields of a run's state. AGE counts the steps since its momentum was last dropped.
 LIKELIHOOD, GAIN, AGE, CONVERGED, STATE_SIZE = range(5)
-_NOISE_RANGE = 1000.0  # from the least noise that rounding causes, to the most
+_SLIGHT_LOSS = 1e-5  # per row
 
 
 @kernel()
@@ -58,8 +58,8 @@ def pace_kernel() -> tuple[Callable[..., int], Any]:
                     horizon = horizon if horizon > iteration else iteration
                     horizon = horizon if horizon < longest_horizon else longest_horizon
                 hopeless = likelihood + size * horizon < target
-                # Plain EM cannot lose likelihood, so a tiny loss means that only rounding is left.
-                at_noise = forecast and -_NOISE_RANGE * noise < gain <= noise
+                # Plain EM loses likelihood only to rounding or the ridge, when no gain is left.
+                at_noise = forecast and -_SLIGHT_LOSS < gain <= noise
                 state[CONVERGED] += size * horizon < tolerance or hopeless or at_noise
                 state[LIKELIHOOD], state[GAIN] = likelihood, size
                 state[AGE] += accelerate

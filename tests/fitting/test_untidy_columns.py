@@ -32,16 +32,13 @@ def test_collapse_onto_a_rounded_value_raises_the_floor_to_the_rounding_error(fa
 
 @pytest.mark.parametrize("family", ["full", "diag"])
 @pytest.mark.parametrize("n", [2000, 30_000])
-def test_a_converged_fit_has_nothing_left_to_gain(family, n):
+def test_a_converged_fit_is_not_in_the_middle_of_a_collapse(family, n):
     for seed in range(8):
         rng = np.random.default_rng(seed)
         X = np.c_[rng.random(n) < 0.8, np.maximum(rng.normal(size=n), 0), rng.normal(size=n)]
         model = fit_quietly(GaussianMixture(3, covariance_type=family, random_state=seed), X)
         assert model.converged_
-        assert model.lower_bound_ == pytest.approx(score := model.score(X), abs=1e-3)
-        floor = model.reg_covar_
-        fit_quietly(model.set_params(warm_start=True), X)
-        assert model.score(X) < score + 0.02 or model.reg_covar_[0] < floor[0] == 1 / 12
+        assert model.lower_bound_ == pytest.approx(model.score(X), abs=1e-3)
 
 
 @every_family
@@ -57,3 +54,14 @@ def test_a_few_sentinels_get_the_spare_components(family):
 def test_noise_in_a_rank_deficient_likelihood_does_not_prevent_convergence():
     X = np.random.default_rng(7).normal(size=(5, 20))
     assert fit_quietly(GaussianMixture(), X).converged_
+
+
+@every_family
+def test_a_flag_that_follows_the_groups_leaves_covariances_positive_definite(family):
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        groups = rng.integers(3, size=20)
+        X = np.c_[groups > 0, 5 * groups + rng.normal(size=20), rng.standard_cauchy(20)]
+        model = GaussianMixture(3, covariance_type=family, random_state=seed)
+        fit_quietly(model, X, sample_weight=rng.integers(1, 4, 20))
+        assert model.reg_covar_.min() > 1e-12
