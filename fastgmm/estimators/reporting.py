@@ -29,7 +29,7 @@ def warn_about(fit: Fit, stopped: bool, stacklevel: int) -> None:
         )
     explanations = {
         "starved": "no rows, so mean and covariance are kept",
-        "collapsed": "a single value in some column, whose variance is at the floor",
+        "collapsed": "about one value in some column, whose variance is at the floor",
         "rank-deficient": "too few rows or dependent columns, so some direction is at the floor",
     }
     parts = []

@@ -36,14 +36,14 @@ def _times(family: Family, covariances: np.ndarray, vectors: np.ndarray) -> np.n
 def split(
     mixture: Mixture, parents: np.ndarray, variances: np.ndarray, rng: np.random.Generator
 ) -> Mixture:
-    """Return B variants of one model, in which the (B, M) ``parents`` are cut in two.
+    """Return B variants of one model, or of B, in which the (B, M) ``parents`` are cut in two.
 
     The second halves come last. Each cut has a random direction, which leans towards the parent's
     longest axis in units of ``variances``.
     """
     family, (_, k, d), (n_variants, count) = mixture.family, mixture.means.shape, parents.shape
     components = np.concatenate([np.broadcast_to(np.arange(k), (n_variants, k)), parents], axis=1)
-    result = _pick(mixture, np.zeros((n_variants, 1), np.intp), components)
+    result = _pick(mixture, np.arange(n_variants)[:, None] % len(mixture.weights), components)
     weights, means, covariances = result.arrays
 
     cut = covariances if family.shared else covariances[:, k:]
@@ -62,6 +62,19 @@ def split(
         cut -= family.constrain(family.outer(offsets))
         covariances[first] = cut
     return result
+
+
+def quarter_largest(
+    mixture: Mixture, count: int, n_variants: int, variances: np.ndarray, rng: np.random.Generator
+) -> Mixture:
+    """Return variants of one model, with its ``count`` largest components cut in four.
+
+    One cut gains little on a component that covers three clusters in a row.
+    """
+    parents = np.argsort(-np.log(mixture.weights[0]) - _log_volumes(mixture)[0])[:count]
+    halves = np.append(parents, mixture.weights.size + np.arange(count))
+    halved = split(mixture, np.tile(parents, (n_variants, 1)), variances, rng)
+    return split(halved, np.tile(halves, (n_variants, 1)), variances, rng)
 
 
 def insert(mixture: Mixture, points: np.ndarray, weight: float) -> Mixture:

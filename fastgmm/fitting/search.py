@@ -66,6 +66,9 @@ class Search:
             while later and self._is_too_small_for(self._family):
                 self._use(self._table.sample(later.pop(0), self._rng))
                 means = starts.kmeans(self.sample, means, self._spread, 12, 1e-4 * self._k)
+            if self._is_too_small_for(self._family):  # so EM on any sample would do harm
+                self._partition_all_rows(means)
+                return
             statistics = starts.partition(self.sample, self._family, means, self._spread)
             self.compete(estimate(statistics, self.scales.ridge))
         self.breathe(least_rounds=1)
@@ -83,12 +86,8 @@ class Search:
     def race(self, sample: Table) -> None:
         """Race k-means partitions, rougher ones for variety, and one from ``init_params``."""
         self._use(sample)
-        self._referee, family, k, rng = (
-            Referee(sample, self._family, self._k),
-            self._family,
-            self._k,
-            self._rng,
-        )
+        family, k, rng = self._family, self._k, self._rng
+        self._referee = Referee(sample, family, k)
         self._spread = spread = overall_spread(sample, family.isotropic)
         n_starts = (
             1 if self._settled else max(self._affordable(4 * _RACE_ITERATIONS, _MOST_STARTS), 1)
@@ -134,12 +133,16 @@ class Search:
             if failures >= patience or self._settled or self._monitor.stopped:
                 return
             count = max(int(k / 3 * 0.7**failures), 1)
+            mixture, variances = self.best.mixture, self.scales.variances
             if failures % 4 == 2:
-                larger = self._insert_among(self.best.mixture, self._worst_in_sample(), count)
+                larger = self._insert_among(mixture, self._worst_in_sample(), count)
+            elif failures % 4 == 3:
+                larger = moves.quarter_largest(mixture, count, n_variants, variances, rng)
             else:
                 order = np.argsort(-appeal - rng.gumbel(size=(n_variants, k)))
-                parents = order[:, :count] if failures else np.sort(order)
-                larger = moves.split(self.best.mixture, parents, self.scales.variances, rng)
+                larger = moves.split(
+                    mixture, order[:, :count] if failures else np.sort(order), variances, rng
+                )
             larger = self._inhale(larger)
             if self.offer_larger(larger):
                 failures = 0
@@ -186,6 +189,12 @@ class Search:
         if self.best is not before:  # the other components must now share their rows anew
             self.breathe(least_rounds=1)
         return self.best is not before
+
+    def _partition_all_rows(self, means: np.ndarray) -> None:
+        means = starts.kmeans(self._table, means, self._spread, 18, 1e-4 * self._k)
+        statistics = starts.partition(self._table, self._family, means, self._spread)
+        mixture = estimate(statistics, self.scales.ridge)
+        self.best = self.best._replace(mixture=mixture, statistics=statistics)
 
     def _worst_in_sample(self) -> Table:
         sample = self.sample
