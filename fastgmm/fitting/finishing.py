@@ -18,8 +18,8 @@ from fastgmm.model.statistics import Statistics
 _FLOOR_DRIFT = 30.0  # if the fit shows a floor to be off by this factor, it is set again
 _MOST_FLOORS = 4
 _REFEREE_ROWS = 2**14
-# On many rows a pass is dear, and a gain that momentum would need longer for is not worth it.
-_MANY_ROWS, _SHORT_HORIZON = 50_000, 8.0
+# How many passes ahead momentum looks for gains: on few rows, and on many, where each is dear.
+_HORIZONS, _MANY_ROWS = (40.0, 8.0), 50_000
 
 
 class Fit(NamedTuple):
@@ -57,14 +57,10 @@ def _pace(table: Table, settings: Settings, n_parameters: int) -> Pace:
     if settings.tol is not None:
         return Pace(settings.max_iter, settings.tol, forecast=False, accelerate=settings.automatic)
     n_rows = table.total_weight / table.row_weight
-    pace = Pace(
-        settings.max_iter, negligible_gain(n_parameters, n_rows), accelerate=settings.automatic
-    )
-    return (
-        pace._replace(horizon=_SHORT_HORIZON)
-        if settings.automatic and n_rows > _MANY_ROWS
-        else pace
-    )
+    pace = Pace(settings.max_iter, negligible_gain(n_parameters, n_rows), accelerate=False)
+    if settings.automatic:
+        return pace._replace(accelerate=True, horizon=_HORIZONS[n_rows > _MANY_ROWS])
+    return pace
 
 
 def finish(
