@@ -5,7 +5,9 @@ The stages are fused, so each timing adds one stage to the one before.
 
 import numpy as np
 
-from fastgmm.data.passes import accumulate, evaluate, likelihood_and_entropy
+from fastgmm.data.passes import accumulate, likelihood_and_entropy
+from fastgmm.data.row_results import evaluate
+from fastgmm.data.source import Request
 from fastgmm.data.table import Table
 from fastgmm.kernels.cholesky import inverse_cholesky
 from fastgmm.model.families import FAMILIES
@@ -14,7 +16,7 @@ from fastgmm.model.mixture import Densities
 from .shapes import SHAPES, clusters
 
 STAGES = {
-    "distances": lambda table, model: evaluate(table, model, "labels", table.dtype),
+    "distances": lambda table, model: evaluate("labels", model, table.dtype, table),
     "responsibilities": lambda table, model: likelihood_and_entropy(table, model, table.dtype),
     "moments": lambda table, model: accumulate(table, model).counts,
 }
@@ -33,7 +35,7 @@ def test_sweep(benchmark, shape, dtype, stage):
     )
     benchmark.group = f"{shape} on a tenth of the rows"
     result = benchmark.pedantic(
-        STAGES[stage], (Table.open(X, n_jobs=1), model), rounds=10, warmup_rounds=1
+        STAGES[stage], (Table.open(X, Request(n_jobs=1)), model), rounds=10, warmup_rounds=1
     )
     assert np.isfinite(result).all()
 

@@ -4,22 +4,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fastgmm.estimators.gaussian_mixture import GaussianMixture
-    from fastgmm.estimators.gaussian_mixture_ic import GaussianMixtureIC
-    from fastgmm.estimators.multivariate_normal import MultivariateNormal
-    from fastgmm.estimators.reporting import DegenerateComponentWarning
-    from fastgmm.estimators.warmup import warmup
-    from fastgmm.fitting.progress import Progress
+    from fastgmm.data.files.scan import scan as scan
+    from fastgmm.data.streams import batches as batches
+    from fastgmm.estimators.gaussian_mixture import GaussianMixture as GaussianMixture
+    from fastgmm.estimators.gaussian_mixture_ic import GaussianMixtureIC as GaussianMixtureIC
+    from fastgmm.estimators.model_files import load as load
+    from fastgmm.estimators.multivariate_normal import MultivariateNormal as MultivariateNormal
+    from fastgmm.estimators.reporting import (
+        DegenerateComponentWarning as DegenerateComponentWarning,
+    )
+    from fastgmm.estimators.sufficient_statistics import (
+        SufficientStatistics as SufficientStatistics,
+    )
+    from fastgmm.estimators.warmup import warmup as warmup
+    from fastgmm.fitting.progress import Progress as Progress
 
-__version__ = "0.1.0"
-__all__ = [
-    "DegenerateComponentWarning",
-    "GaussianMixture",
-    "GaussianMixtureIC",
-    "MultivariateNormal",
-    "Progress",
-    "warmup",
-]
+__version__ = "0.2.0"
 
 # Resolved at first use, so that importing the package loads neither Numba nor scikit-learn.
 _HOMES = {
@@ -28,8 +28,13 @@ _HOMES = {
     "GaussianMixtureIC": "estimators.gaussian_mixture_ic",
     "MultivariateNormal": "estimators.multivariate_normal",
     "Progress": "fitting.progress",
+    "SufficientStatistics": "estimators.sufficient_statistics",
+    "batches": "data.streams",
+    "load": "estimators.model_files",
+    "scan": "data.files.scan",
     "warmup": "estimators.warmup",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

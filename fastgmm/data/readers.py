@@ -1,7 +1,7 @@
 """Readers give any slice of an array or a data frame as floats, without converting the rest."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ class Reader(ABC):
     shape: tuple[int, int]
     dtype: np.dtype  # float32 if all values are, and float64 otherwise
     names: list[Any] | None = None
+    locate: Callable[[int], str] = "row {}".format  # where a row is, in the user's terms
 
     @abstractmethod
     def _convert(self, start: int, stop: int, memory: np.ndarray) -> np.ndarray: ...
@@ -29,7 +30,7 @@ class Reader(ABC):
     def describe_cell(self, row: int, column: int) -> str:
         """Name a cell for an error message."""
         name = "" if self.names is None else f" ({self.names[column]!r})"
-        return f"row {row}, column {column}{name}"
+        return f"{self.locate(row)}, column {column}{name}"
 
     def read(
         self, start: int, stop: int, dtype: np.dtype, memory: np.ndarray | None = None
@@ -87,23 +88,29 @@ class ArrayReader(Reader):
 
 
 class _FrameReader(Reader):
+    """The named columns of a frame, which may have others."""
+
     def __init__(self, frame: Any, names: list[Any], dtype: np.dtype) -> None:
-        self._frame, self.shape, self.names, self.dtype = frame, frame.shape, names, dtype
+        self._frame, self.names, self.dtype = frame, names, dtype
+        self.shape = len(frame), len(names)
 
 
 class PandasReader(_FrameReader):
     """A pandas frame. One that holds a single block of floats is sliced without a copy."""
 
-    def _convert(self, start: int, stop: int, memory: np.ndarray) -> np.ndarray:
-        dtype = memory.dtype
+    def _slice(self, start: int, stop: int) -> Any:
         rows = self._frame if stop - start == self.shape[0] else self._frame.iloc[start:stop]
+        return rows if rows.columns.tolist() == self.names else rows[self.names]
+
+    def _convert(self, start: int, stop: int, memory: np.ndarray) -> np.ndarray:
+        rows = self._slice(start, stop)
         try:
-            return rows.to_numpy(dtype)
+            return rows.to_numpy(memory.dtype)
         except TypeError:  # pd.NA; naming its replacement up front would force a copy
-            return rows.to_numpy(dtype, na_value=np.nan)
+            return rows.to_numpy(memory.dtype, na_value=np.nan)
 
     def _cells(self, start: int, stop: int, column: int) -> Iterable[Any]:
-        return self._frame.iloc[start:stop, column]
+        return self._slice(start, stop).iloc[:, column]
 
 
 class ColumnReader(_FrameReader):
@@ -120,36 +127,65 @@ class ColumnReader(_FrameReader):
         return np.asarray(self._frame[self.names[column]].slice(start, stop - start))
 
 
-def _open_frame(X: Any) -> Reader | None:
+def column_names(X: Any) -> list[Any] | None:
+    """Return the columns of a data frame or an Arrow batch, and None for anything else."""
+    if isinstance(X, np.ndarray | list | tuple):
+        return None
+    if type(X).__name__ == "RecordBatch":
+        return X.schema.names
     import narwhals.stable.v2 as nw  # slow to import, and arrays do not need it
+
+    frame = nw.from_native(X, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise TypeError(
+            f"X is a lazy frame ({type(X).__name__}); collect it first, or use fastgmm.scan."
+        )
+    return frame.columns if isinstance(frame, nw.DataFrame) else None
+
+
+def _open_lists(column: Any, name: str, locate: Callable[[int], str]) -> Reader:
+    """Open an Arrow column in which each cell is a whole row."""
+    import pyarrow.compute as pc
+
+    lengths = np.asarray(pc.list_value_length(column).fill_null(0))
+    width = int(lengths[0]) if len(lengths) else getattr(column.type, "list_size", 0)
+    if len(odd := np.flatnonzero((lengths != width) | (lengths == 0))):
+        raise ValueError(
+            f"Column {name!r} must hold lists of one length, but has {lengths[odd[0]]} values at "
+            f"{locate(odd[0])}" + (f", after rows of {width}." if odd[0] else ".")
+        )
+    return _open_array(np.asarray(pc.list_flatten(column)).reshape(len(lengths), width))
+
+
+def _open_frame(X: Any, names: list[Any], locate: Callable[[int], str]) -> Reader:
+    import narwhals.stable.v2 as nw
 
     if type(X).__name__ == "RecordBatch":
         import pyarrow
 
         X = pyarrow.Table.from_batches([X])
-    frame = nw.from_native(X, pass_through=True)
-    if isinstance(frame, nw.LazyFrame):
-        raise TypeError(f"X is a lazy frame ({type(X).__name__}); collect it first.")
-    if not isinstance(frame, nw.DataFrame):
-        return None
+    frame = nw.from_native(X, eager_only=True)
     schema, is_pandas = frame.schema, frame.implementation.is_pandas_like()
-    for column, (name, kind) in enumerate(schema.items()):
+    if absent := [name for name in names if name not in schema]:
+        raise ValueError(f"X lacks the column(s) {absent} from {locate(0)} on.")
+    if len(names) == 1 and schema[names[0]] in (nw.List, nw.Array):
+        return _open_lists(frame[names[0]].to_arrow(), names[0], locate)
+    for column, name in enumerate(names):
+        kind = schema[name]
         if kind.is_numeric() or kind == nw.Boolean:
             continue
         # pandas can hold numbers as objects, categories or float16; reading them will tell.
         if is_pandas and kind in (nw.Object, nw.Unknown, nw.Categorical, nw.Enum):
-            native = X.dtypes.iloc[column]
-            if (
-                getattr(native, "categories", np.empty(0, native.base)).dtype.kind in "biuf"
-                or kind == nw.Object
-            ):
+            native = X.dtypes[name]
+            values = getattr(native, "categories", np.empty(0, native.base))
+            if values.dtype.kind in "biuf" or kind == nw.Object:
                 continue
-        what = "text" if kind == nw.String else X.dtypes.iloc[column] if is_pandas else kind
+        what = "text" if kind == nw.String else X.dtypes[name] if is_pandas else kind
         raise ValueError(
             f"X's column {column} ({name!r}) holds {what}, not real numbers. Drop it or encode it."
         )
-    dtype = FLOAT32 if all(kind == nw.Float32 for kind in schema.values()) else FLOAT64
-    return (PandasReader if is_pandas else ColumnReader)(X, list(schema), dtype)
+    dtype = FLOAT32 if all(schema[name] == nw.Float32 for name in names) else FLOAT64
+    return (PandasReader if is_pandas else ColumnReader)(X, names, dtype)
 
 
 def _open_array(X: Any) -> Reader:
@@ -164,9 +200,8 @@ def _open_array(X: Any) -> Reader:
             "your data with X.reshape(-1, 1) for one feature, or X.reshape(1, -1) for one row."
         )
     if array.dtype.kind in "SUT":
-        ArrayReader(array).read(
-            0, min(len(array), 10_000), FLOAT64
-        )  # names a word, if it meets one
+        # This names a word, if it meets one.
+        ArrayReader(array).read(0, min(len(array), 10_000), FLOAT64)
         raise ValueError(f"X holds text (dtype {array.dtype}), not real numbers.")
     if array.dtype.kind not in "biufO":
         raise ValueError(f"X holds {array.dtype}, not real numbers.")
@@ -174,12 +209,17 @@ def _open_array(X: Any) -> Reader:
     return ArrayReader(array, X.mask if masked else None)
 
 
-def open_reader(X: Any) -> Reader:
-    """Return a reader for ``X``, or raise an error that says why it is not a numeric matrix."""
-    reader = (None if isinstance(X, np.ndarray | list | tuple) else _open_frame(X)) or _open_array(
-        X
-    )
-    if 0 in reader.shape:
-        what = "sample(s)" if reader.shape[0] == 0 else "feature(s)"
-        raise ValueError(f"X has 0 {what} (shape={reader.shape}) while a minimum of 1 is required.")
+def open_reader(
+    X: Any, names: list[Any] | None, locate: Callable[[int], str] = Reader.locate
+) -> Reader:
+    """Return a reader for the named columns of a frame, or for an array if there are no names.
+
+    An error says why they are not a numeric matrix.
+    """
+    reader = _open_array(X) if names is None else _open_frame(X, names, locate)
+    reader.locate = locate
+    if reader.shape[0] and not reader.shape[1]:
+        raise ValueError(
+            f"X has 0 feature(s) (shape={reader.shape}) while a minimum of 1 is required."
+        )
     return reader

@@ -1,60 +1,93 @@
 """Weighted rows in memory, with the thread budget of the call that reads them."""
 
 import copy
-from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from fastgmm.data.readers import FLOAT64, ArrayReader, Reader, open_reader
+from fastgmm.data import annotations
+from fastgmm.data.readers import FLOAT64, ArrayReader, Reader, column_names, open_reader
+from fastgmm.data.shortlist import Picked
+from fastgmm.data.source import Census, ColumnsTask, Random, Request, RowTask, Source, Task
 from fastgmm.data.weights import Weights
 from fastgmm.kernels.runner import Sweep
-from fastgmm.kernels.threads import count_threads
-
-Random: TypeAlias = np.random.Generator | np.random.RandomState
+from fastgmm.kernels.threads import thread_counter
 
 _CHUNK_BYTES = 2**23
 _CONVERT_ONCE_BYTES = 2**24  # a table this small is converted once, not in every pass
 
 
-class Table:
-    """The rows of one call."""
+class Table(Source):
+    """Rows that can be read at any position. Every other source is a series of these."""
 
-    def __init__(self, reader: Reader, weights: Weights | None, threads: Callable[[], int]) -> None:
-        self.reader, self.weights, self.threads = reader, weights, threads
-        self.n_rows, self.n_features = reader.shape
-        self.dtype = reader.dtype
-        self.n_weighted = self.n_rows if weights is None else weights.n_positive
-        self.total_weight = float(self.n_rows) if weights is None else weights.total
-        self.row_weight = min(self.total_weight / self.n_weighted, 1.0)
-        # The share of components for which float32 may be too coarse before float64 takes over.
-        self.coarse_share = 0.0
-        self.on_wave: Callable[[int], None] | None = None  # told how many rows a pass has done
-        self.sweep: Sweep | None = None  # the last pass, whose memory the next may use again
+    census = Census()
+    first_row = 0  # its position in a larger source
+    # The share of components for which float32 may be too coarse before float64 takes over.
+    coarse_share = 0.0
+    sweep: Sweep | None = None  # the last pass, whose memory the next may use again
+    origin: Any = None  # what the user gave, ...
+    keep: Sequence[str] = ()  # ... and its columns that annotations hand back
+
+    def __init__(
+        self, reader: Reader, weights: Any, threads: Callable[[], int], marginalize: bool
+    ) -> None:
+        self.reader, self.threads, self.marginalize = reader, threads, marginalize
+        (n, self.n_features), self.dtype, self.names = reader.shape, reader.dtype, reader.names
+        if weights is None:
+            self.weights, self.census = None, Census(n, n, float(n))
+        else:
+            self.weights = Weights(weights, n, reader.locate)
+            self.census = Census(n, self.weights.n_positive, self.weights.total)
         self._whole: dict[np.dtype, np.ndarray | None] = {}
 
     @classmethod
-    def open(cls, X: Any, sample_weight: Any = None, n_jobs: int | None = None) -> "Table":
-        """Wrap a user's input. Its values are checked as they are read."""
-        reader = open_reader(X)
-        weights = None if sample_weight is None else Weights(sample_weight, reader.shape[0])
-        # Counting cores takes longer than a small call, which never asks.
-        counted: list[int] = []
-
-        def threads() -> int:
-            if not counted:
-                counted.append(count_threads(n_jobs))
-            return counted[0]
-
-        return cls(reader, weights, threads)
+    def open(cls, X: Any, request: Request = Request()) -> "Table":  # noqa: B008 - immutable
+        """Wrap an array or a frame. Its values are checked as they are read."""
+        names, weights = column_names(X), request.weights
+        if names is None:
+            request.require_no_names()
+        elif request.keep is not None or request.weight_column:
+            # As in scikit-learn, a frame with the wrong columns is otherwise an error.
+            by_name = request.names if request.keep is not None else None
+            names = request._replace(names=by_name).features_among(names)
+            weights = X[weights] if request.weight_column else weights
+        threads = thread_counter(request.n_jobs)
+        table = cls(open_reader(X, names), weights, threads, request.marginalize)
+        table.origin, table.keep = X, request.keep or ()
+        return table
 
     def with_rows(self, rows: np.ndarray, weights: np.ndarray | None) -> "Table":
         """Return a table of other rows, on the same threads."""
-        checked = None if weights is None else Weights(weights, len(rows))
-        return Table(ArrayReader(rows), checked, self.threads)
+        return Table(ArrayReader(rows), weights, self.threads, self.marginalize)
+
+    @property
+    def weight_unit(self) -> float:
+        """The weight that the kernels see as 1."""
+        return 1.0 if self.weights is None else self.weights.unit
+
+    def reduce(self, task: Task) -> Any:
+        """Run the task, unless no row has any weight."""
+        return task(self) if self.census.n_weighted else None
+
+    def per_row(self, task: RowTask, name: str) -> np.ndarray:
+        """Return the task's array."""
+        if not self.n_rows:
+            self.require_rows()
+        return task(self)
+
+    def annotate(self, task: ColumnsTask) -> Any:
+        """Return a frame of the input's kind, or an Arrow table for an array."""
+        if column_names(self.origin) is None or type(self.origin).__name__ == "RecordBatch":
+            import pyarrow
+
+            return pyarrow.table(annotations.as_arrow(self.origin, self.keep, task(self)))
+        return annotations.as_frame(self.origin, self.keep, task(self))
 
     def in_float64(self) -> "Table":
         """Return the same rows, to be computed in float64."""
+        if self.dtype == FLOAT64:
+            return self
         table = copy.copy(self)
         table.dtype = FLOAT64
         return table
@@ -78,28 +111,30 @@ class Table:
         whole = self.whole(dtype)
         return self.reader.read(start, stop, dtype, memory) if whole is None else whole[start:stop]
 
-    def _chunks(self) -> Iterator[tuple[int, int]]:
+    def chunks(self) -> Iterator[tuple[int, int]]:
+        """Yield the bounds of runs of rows that are small enough to convert."""
         step = max(_CHUNK_BYTES // (self.n_features * self.dtype.itemsize), 1)
         return ((start, min(start + step, self.n_rows)) for start in range(0, self.n_rows, step))
 
-    def take(self, rows: np.ndarray) -> np.ndarray:
-        """Return the rows at sorted positions, checked to be finite."""
+    def pick(self, rows: np.ndarray) -> Picked:
+        """Return the rows at sorted positions, checked to be finite, with their own weights."""
         if (whole := self.whole(self.dtype)) is not None:
             matrix = whole.take(rows, axis=0) if whole.flags.c_contiguous else whole[rows]
         else:
             matrix = np.empty((len(rows), self.n_features), self.dtype)
-            for start, stop in self._chunks():
+            for start, stop in self.chunks():
                 first, last = np.searchsorted(rows, (start, stop))
                 if first < last:
                     chunk = self.read(rows[first], rows[last - 1] + 1, self.dtype)
                     matrix[first:last] = chunk[rows[first:last] - rows[first]]
         if not np.isfinite(matrix).all():
             self.require_finite()
-        return matrix
+        weights = None if self.weights is None else self.weights.take(rows)
+        return Picked(self.first_row + rows, matrix, weights)
 
     def require_finite(self) -> None:
         """Raise an error that names the first NaN or infinity, if there is one."""
-        for start, stop in self._chunks():
+        for start, stop in self.chunks():
             chunk = self.read(start, stop, self.dtype)
             if not (finite := np.isfinite(chunk)).all():
                 row = int(finite.all(axis=1).argmin())
@@ -108,20 +143,20 @@ class Table:
                 place = self.reader.describe_cell(start + row, column)
                 raise ValueError(f"X contains {what} at {place}. Drop or replace such values.")
 
-    def draw(self, size: int, rng: Random) -> tuple[np.ndarray, np.ndarray | None]:
-        """Draw about ``size`` rows by weight, or all that have any: sorted positions and weights.
+    def draw(self, size: int, rng: Random) -> Picked:
+        """Draw about ``size`` rows by weight, or all that have any.
 
         One row comes from each of ``size`` consecutive strata of equal weight, so sorted input is
         covered evenly. A heavy row is drawn for several strata, and weighs that many rows.
         """
         if self.n_weighted <= size:
             if self.weights is None:
-                return np.arange(self.n_rows), None
+                return self.pick(np.arange(self.n_rows))
             rows = np.concatenate([start + np.flatnonzero(w) for start, w in self.weights.chunks()])
-            return rows, self.weights.take(rows)
+            return self.pick(rows)
         if self.weights is None:
             edges = np.arange(size + 1) * self.n_rows // size
-            return edges[:-1] + (rng.random(size) * np.diff(edges)).astype(np.intp), None
+            return self.pick(edges[:-1] + (rng.random(size) * np.diff(edges)).astype(np.intp))
         marks = (np.arange(size) + rng.random(size)) * (self.total_weight / size)
         found, reached = [], 0.0
         for start, weights in self.weights.chunks():
@@ -130,9 +165,4 @@ class Table:
             found.append(start + np.searchsorted(running, marks[first:last], side="right"))
             reached = running[-1]
         rows, repeats = np.unique(np.concatenate(found), return_counts=True)
-        return rows, repeats.astype(float)
-
-    def sample(self, size: int, rng: Random) -> "Table":
-        """Return a table of the rows that `draw` picks."""
-        rows, weights = self.draw(size, rng)
-        return self.with_rows(self.take(rows), weights)
+        return self.pick(rows)._replace(weights=repeats.astype(float))

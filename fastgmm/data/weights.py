@@ -1,7 +1,7 @@
 """Row weights: checked once, and converted a slice at a time."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,9 @@ _CHUNK = 2**18
 
 
 class Weights:
-    """Finite, non-negative weights, of which at least one is positive."""
+    """Finite, non-negative weights. ``locate`` names a row for an error message."""
 
-    def __init__(self, sample_weight: Any, n_rows: int) -> None:
+    def __init__(self, sample_weight: Any, n_rows: int, locate: Callable[[int], str]) -> None:
         values = np.asarray(sample_weight)
         if values.dtype.kind not in "biufO":
             raise ValueError(f"sample_weight must hold real numbers, not {values.dtype}.")
@@ -27,14 +27,10 @@ class Weights:
                 row = int(np.argmin((chunk >= 0) & (chunk < math.inf)))
                 raise ValueError(
                     f"sample_weight must be finite and not negative, "
-                    f"but is {chunk[row]} at row {start + row}."
+                    f"but is {chunk[row]} at {locate(start + row)}."
                 )
             self.total += float(chunk.sum())
             self.n_positive += int(np.count_nonzero(chunk))
-        if not self.n_positive:
-            raise ValueError(
-                "sample_weight is zero for all rows; at least one weight must be positive."
-            )
         if self.total == math.inf:
             raise ValueError("The sum of sample_weight overflows; scale the weights down.")
         # Kernels see weights of at most 1, which float32 can hold. A power of two loses nothing.

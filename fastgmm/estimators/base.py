@@ -1,5 +1,6 @@
 """What all estimators share: opening input, matching its columns, and replacing a fit whole."""
 
+import os
 import warnings
 from typing import Any
 
@@ -7,13 +8,16 @@ import numpy as np
 from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.exceptions import NotFittedError
 
-from fastgmm.data.table import Table
-from fastgmm.estimators import checks
+from fastgmm.data.opening import open_source
+from fastgmm.data.source import Request, Source
+from fastgmm.estimators import checks, model_files
+from fastgmm.estimators.sufficient_statistics import SufficientStatistics
+from fastgmm.model.statistics import Statistics
 
 
-def feature_names(table: Table) -> list[str] | None:
-    """Return the table's column names, if they are all strings."""
-    names = table.reader.names
+def feature_names(source: Source) -> list[str] | None:
+    """Return the source's column names, if they are all strings."""
+    names = source.names
     is_text = [isinstance(name, str) for name in names or ()]
     if any(is_text) and not all(is_text):
         raise TypeError(
@@ -48,8 +52,22 @@ class DensityEstimator(DensityMixin, BaseEstimator):
     n_features_in_: int
     feature_names_in_: np.ndarray
 
-    def _open(self, X: Any, sample_weight: Any = None) -> Table:
-        return Table.open(X, sample_weight, checks.n_jobs(self.n_jobs))
+    def _open(self, X: Any, sample_weight: Any = None) -> Source:
+        """Open the rows of a new fit."""
+        return open_source(X, Request(sample_weight, checks.n_jobs(self.n_jobs)))
+
+    def _open_known(
+        self, X: Any, n_features: int, sample_weight: Any = None, keep: list[str] | None = None
+    ) -> Source:
+        """Open rows that must have the fitted model's columns."""
+        names = self._names()
+        request = Request(sample_weight, checks.n_jobs(self.n_jobs), False, names, n_features, keep)
+        source = open_source(X, request)
+        self._match_columns(source, names, n_features)
+        return source
+
+    def _names(self) -> list[str] | None:
+        return self.feature_names_in_.tolist() if hasattr(self, "feature_names_in_") else None
 
     def __sklearn_is_fitted__(self) -> bool:
         """Say whether there is a model."""
@@ -62,26 +80,24 @@ class DensityEstimator(DensityMixin, BaseEstimator):
                 "appropriate arguments before using this estimator."
             )
 
-    def _match_columns(self, table: Table, n_features: int) -> None:
-        """Check that the table has the fitted model's columns."""
-        name, given = type(self).__name__, feature_names(table)
-        fitted = self.feature_names_in_.tolist() if hasattr(self, "feature_names_in_") else None
+    def _match_columns(self, source: Source, fitted: list[str] | None, n_features: int) -> None:
+        name, given = type(self).__name__, feature_names(source)
         if given and fitted and given != fitted:
             raise ValueError(_describe_mismatch(fitted, given))
-        if table.n_features != n_features:
+        if source.n_features != n_features:
             raise ValueError(
-                f"X has {table.n_features} features, "
+                f"X has {source.n_features} features, "
                 f"but {name} is expecting {n_features} features as input."
             )
         if given and not fitted:
             warnings.warn(
-                f"X has feature names, but {name} was fitted without feature names", stacklevel=4
+                f"X has feature names, but {name} was fitted without feature names", stacklevel=5
             )
         if fitted and not given:
             message = (
                 f"X does not have valid feature names, but {name} was fitted with feature names"
             )
-            warnings.warn(message, stacklevel=4)
+            warnings.warn(message, stacklevel=5)
 
     def _replace_fit(self, attributes: dict[str, Any], n_features: int, names: Any) -> None:
         """Swap in a whole fit at once, so that no error or interrupt can leave half of one."""
@@ -90,3 +106,31 @@ class DensityEstimator(DensityMixin, BaseEstimator):
         if names is not None:
             state["feature_names_in_"] = np.array(names, object)
         self.__dict__ = state
+
+    def _own_statistics(
+        self, statistics: SufficientStatistics, model: dict[str, Any]
+    ) -> Statistics:
+        """Check the argument of ``update``."""
+        if not isinstance(statistics, SufficientStatistics):
+            raise TypeError(f"Expected what statistics() returns, not {type(statistics).__name__}.")
+        if statistics._model != model:
+            raise ValueError(
+                "These statistics were taken under another model. After each update, take them "
+                "again under the updated one."
+            )
+        if not statistics.total_weight > 0:
+            raise ValueError("These statistics are of no rows, so there is nothing to update from.")
+        return statistics._values
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model for `fastgmm.load`, atomically and without pickle."""
+        self._require_fitted()
+        model_files.save(self, path)
+
+    def _state(self) -> dict[str, Any]:
+        """Return what a model file needs beside the parameters and the public attributes."""
+        raise NotImplementedError
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        """Take back a `_state`, and check that the model is whole."""
+        raise NotImplementedError

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgmm.data.table import Random, Table
+from fastgmm.data.source import Random, Source
 from fastgmm.model.families import FAMILIES, Family
 from fastgmm.model.mixture import factorise
 
@@ -138,15 +138,17 @@ def matrices(
     return result, factors
 
 
-def enough_rows(table: Table, n_components: int) -> None:
-    """Refuse a table with too few rows to fit."""
-    if table.n_weighted < n_components:
-        counted = "" if table.n_weighted == table.n_rows else " (rows with positive sample_weight)"
+def enough_rows(source: Source, n_components: int) -> None:
+    """Refuse a source with too few rows to fit."""
+    if source.n_weighted < n_components:
+        counted = (
+            "" if source.n_weighted == source.n_rows else " (rows with positive sample_weight)"
+        )
         raise ValueError(
             "Expected n_samples >= n_components but got "
-            f"n_components = {n_components}, n_samples = {table.n_weighted}{counted}"
+            f"n_components = {n_components}, n_samples = {source.n_weighted}{counted}"
         )
-    if table.n_rows < 2:
+    if source.n_rows < 2:
         raise ValueError("X has 1 sample, and a fit needs at least 2.")
 
 

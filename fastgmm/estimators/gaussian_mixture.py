@@ -2,20 +2,26 @@
 
 import copy
 import math
+import os
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from fastgmm.data.passes import evaluate
 from fastgmm.data.readers import FLOAT32, FLOAT64
-from fastgmm.data.table import Table
+from fastgmm.data.row_results import evaluate
+from fastgmm.data.source import Source
 from fastgmm.estimators import checks
 from fastgmm.estimators.base import feature_names
+from fastgmm.estimators.fit_scope import fit_scope
 from fastgmm.estimators.mixture_base import MixtureEstimator, model_attributes
-from fastgmm.estimators.reporting import monitoring, warn_about
-from fastgmm.fitting.finishing import Fit
+from fastgmm.estimators.reporting import warn_about, warn_about_components
+from fastgmm.estimators.sufficient_statistics import SufficientStatistics
+from fastgmm.fitting.finishing import Fit, take_step
+from fastgmm.fitting.online import Opening, Stepwise
 from fastgmm.fitting.progress import Progress
+from fastgmm.fitting.samples import pool_size
 from fastgmm.fitting.settings import Given, Settings
 from fastgmm.fitting.solver import fit_mixture
 from fastgmm.fitting.starts import METHODS
@@ -26,6 +32,7 @@ if TYPE_CHECKING:
 
 _MODEL = ("weights_", "means_", "covariances_", "precisions_", "precisions_cholesky_")
 _RECORD = ("converged_", "n_iter_", "lower_bound_", "lower_bounds_")
+_ASSUMED_ROWS = 100  # per component, behind a model that was not fitted here
 
 
 class GaussianMixture(MixtureEstimator):
@@ -63,6 +70,8 @@ class GaussianMixture(MixtureEstimator):
         Threads; None means every core that the process may use. It never changes a result.
     callback : callable, optional
         Called with a `Progress` after each iteration. Returning True ends the fit, and keeps it.
+    checkpoint : path, optional
+        A file that follows the fit, so that a killed one goes on from it. It is removed at the end.
 
     Attributes
     ----------
@@ -81,6 +90,8 @@ class GaussianMixture(MixtureEstimator):
         What was added to each column's variance.
     degenerate_components_ : dict
         Component number to "starved", "collapsed" or "rank-deficient". Empty in a sound fit.
+    n_samples_seen_ : float
+        The summed weight of the rows behind the model, if it was fitted here.
     n_features_in_ : int
     feature_names_in_ : (D,) array
         Only after a fit to a table with string column names.
@@ -92,6 +103,8 @@ class GaussianMixture(MixtureEstimator):
     lower_bounds_: list[float]
     reg_covar_: np.ndarray
     degenerate_components_: dict[int, str]
+    n_samples_seen_: float
+    _opening: Opening | None = None
 
     def __init__(
         self,
@@ -113,6 +126,7 @@ class GaussianMixture(MixtureEstimator):
         solver: str = "auto",
         n_jobs: int | None = None,
         callback: Callable[[Progress], Any] | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
     ) -> None:
         self.n_components = n_components
         self.covariance_type = covariance_type
@@ -131,6 +145,7 @@ class GaussianMixture(MixtureEstimator):
         self.solver = solver
         self.n_jobs = n_jobs
         self.callback = callback
+        self.checkpoint = checkpoint
 
     def _settings(self) -> Settings:
         if not isinstance(self.warm_start, bool | np.bool_):
@@ -146,21 +161,28 @@ class GaussianMixture(MixtureEstimator):
             automatic=checks.option("solver", self.solver, ("auto", "em")) == "auto",
         )
 
-    def _given_start(self, table: Table, settings: Settings) -> Given:
-        family, k, d = settings.family, settings.n_components, table.n_features
-        if self.warm_start and self.__sklearn_is_fitted__():
-            previous = self._mixture()
-            self._match_columns(table, previous.means.shape[2])
-            if previous.means.shape[1] != k:
-                raise ValueError(
-                    f"warm_start cannot go from {previous.means.shape[1]} components "
-                    f"to n_components={k}."
-                )
-            weights, means, covariances = (array.copy() for array in previous.arrays)
-            floor = getattr(self, "reg_covar_", np.zeros(d))
-            return Given(
-                weights, means, covariances, floor, getattr(self, "lower_bound_", -math.inf)
+    def _current(self) -> Fit:
+        """Return the fitted model, to go on from."""
+        mixture = self._mixture()
+        _, k, d = mixture.means.shape
+        if k != self.n_components:
+            raise ValueError(
+                f"warm_start, update and partial_fit cannot go from {k} components "
+                f"to n_components={self.n_components}."
             )
+        mixture = Mixture(mixture.family, *(array.copy() for array in mixture.arrays))
+        record = getattr(self, "lower_bounds_", []), getattr(self, "converged_", False)
+        floor = getattr(self, "reg_covar_", np.zeros(d))
+        return Fit(
+            mixture,
+            self._densities().factors,
+            floor,
+            *record,
+            getattr(self, "degenerate_components_", {}),
+        )
+
+    def _given_start(self, settings: Settings, d: int) -> Given:
+        family, k = settings.family, settings.n_components
         given = Given()
         if self.weights_init is not None:
             given = given._replace(weights=checks.weights(self.weights_init, k))
@@ -171,7 +193,7 @@ class GaussianMixture(MixtureEstimator):
             given = given._replace(covariances=gram(family, factors))
         return given
 
-    def _keep(self, fit: Fit, dtype: np.dtype, names: Any) -> Self:
+    def _keep(self, fit: Fit, dtype: np.dtype, names: Any, **more: Any) -> Self:
         record = {
             "converged_": fit.converged,
             "n_iter_": len(fit.history),
@@ -179,28 +201,40 @@ class GaussianMixture(MixtureEstimator):
             "lower_bounds_": fit.history,
             "reg_covar_": fit.floor,
             "degenerate_components_": fit.degenerate,
+            "_opening": None,
         }
-        self._replace_fit(
-            model_attributes(fit.mixture, fit.factors, dtype) | record, len(fit.floor), names
-        )
+        attributes = model_attributes(fit.mixture, fit.factors, dtype) | record | more
+        self._replace_fit(attributes, len(fit.floor), names)
         return self
 
+    def _solve(self, source: Source, settings: Settings, given: Given) -> tuple[Fit, Source, bool]:
+        """Return a fit, the rows as they were fitted, and whether the callback stopped it."""
+        family, k = settings.family, settings.n_components
+        checks.fits_in_memory(family, k, source.n_features)
+        make_rng = checks.generator if settings.automatic else checks.scikit_learn_stream
+        scope = fit_scope(self, source, pool_size(source, family, k), make_rng, given)
+        with scope as (rows, rng, monitor):
+            checks.enough_rows(rows, k)
+            return fit_mixture(rows, settings, given, rng, monitor), rows, monitor.stopped
+
     def _fit(self, X: Any, sample_weight: Any, with_labels: bool) -> Any:
-        settings, table = self._settings(), self._open(X, sample_weight)
-        rng = (checks.generator if settings.automatic else checks.scikit_learn_stream)(
-            self.random_state
-        )
-        names = feature_names(table)
-        checks.enough_rows(table, settings.n_components)
-        checks.fits_in_memory(settings.family, settings.n_components, table.n_features)
-        given = self._given_start(table, settings)
-        with monitoring(table, self.callback, self.verbose, self.verbose_interval) as monitor:
-            fit = fit_mixture(table, settings, given, rng, monitor)
-        warn_about(fit, monitor.stopped, stacklevel=4)
+        settings = self._settings()
+        if self.warm_start and self.__sklearn_is_fitted__():
+            previous = self._current()
+            source = self._open_known(X, len(previous.floor), sample_weight)
+            likelihood = getattr(self, "lower_bound_", -math.inf)
+            given = Given(*previous.mixture.arrays, previous.floor, likelihood)
+        else:
+            source = self._open(X, sample_weight)
+            given = self._given_start(settings, source.n_features)
+        names = feature_names(source)
+        fit, rows, stopped = self._solve(source, settings, given)
+        warn_about(fit, stopped, stacklevel=4)
         labels = None
         if with_labels:
-            labels = evaluate(self._open(X), fit.mixture.densities(), "labels", table.dtype)
-        self._keep(fit, table.dtype, names)
+            task = partial(evaluate, "labels", fit.mixture.densities(), rows.dtype)
+            labels = source.per_row(task, "prediction")
+        self._keep(fit, rows.dtype, names, n_samples_seen_=source.total_weight)
         return labels
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -211,9 +245,58 @@ class GaussianMixture(MixtureEstimator):
         self._fit(X, sample_weight, with_labels=False)
         return self
 
-    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Fit as `fit` does, and return each row's most probable component, (N,)."""
         return self._fit(X, sample_weight, with_labels=True)
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Take the next rows of a stream that is seen once, by stepwise EM. ``y`` is ignored.
+
+        The stream should be in random order. A fitted model is continued. A new one holds the
+        first few thousand rows, and searches again whenever they have doubled.
+        """
+        settings = self._settings()
+        if self.__sklearn_is_fitted__():
+            current, names, dtype = self._current(), self._names(), self._dtype()
+            source = self._open_known(X, len(current.floor), sample_weight)
+            seen = getattr(self, "n_samples_seen_", _ASSUMED_ROWS * settings.n_components)
+            stream = Stepwise(current, seen, self._opening)
+        else:
+            source = self._open(X, sample_weight)
+            stream, names = Stepwise(None, 0.0, Opening()), feature_names(source)
+            dtype = source.dtype
+
+        def fit_anew(rows: Source) -> Fit:
+            return self._solve(rows, settings, self._given_start(settings, rows.n_features))[0]
+
+        for batch in source.steps():
+            stream = stream.advance(batch, settings, fit_anew)
+        if stream.fit is None:
+            raise ValueError(
+                f"The first call needs n_samples >= {max(settings.n_components, 2)}, "
+                f"but got n_samples = {stream.opening.size if stream.opening else 0}."
+            )
+        if stream.opening is None:  # before that, too few rows explain any trouble
+            known = {} if self._opening else getattr(self, "degenerate_components_", {})
+            warn_about_components(stream.fit, stacklevel=3, known=known)
+        return self._keep(
+            stream.fit, dtype, names, n_samples_seen_=stream.seen, _opening=stream.opening
+        )
+
+    def update(self, statistics: SufficientStatistics) -> Self:
+        """Take one exact EM step, from the merged `statistics` of all rows under this model."""
+        values = self._own_statistics(statistics, self._identity())
+        before, dtype = self._current(), self._dtype()
+        fit = take_step(before, values, self._settings(), dtype)
+        warn_about_components(fit, stacklevel=3, known=before.degenerate)
+        return self._keep(fit, dtype, self._names(), n_samples_seen_=statistics.total_weight)
+
+    def _state(self) -> dict[str, Any]:
+        return super()._state() | {"opening": self._opening and self._opening._asdict()}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
+        self._opening = state["opening"] and Opening(**state["opening"])
 
     @classmethod
     def from_parameters(

@@ -1,18 +1,23 @@
 """`GaussianMixtureIC`: the best of several mixtures, by an information criterion."""
 
+import os
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
+from fastgmm.data.row_results import evaluate
+from fastgmm.data.source import Source
 from fastgmm.estimators import checks
 from fastgmm.estimators.base import feature_names
+from fastgmm.estimators.fit_scope import fit_scope
 from fastgmm.estimators.gaussian_mixture import GaussianMixture
 from fastgmm.estimators.mixture_base import MixtureEstimator
-from fastgmm.estimators.reporting import monitoring, warn_about
+from fastgmm.estimators.reporting import warn_about
 from fastgmm.fitting.criteria import CRITERIA
 from fastgmm.fitting.progress import Progress
-from fastgmm.fitting.selection import Candidate, select
+from fastgmm.fitting.selection import Candidate, pool_for, select
 from fastgmm.fitting.settings import Settings
 from fastgmm.model.families import FAMILIES, Family
 
@@ -24,6 +29,24 @@ def _choices(name: str, value: Any) -> list[Any]:
     if not values:
         raise checks.refuse(name, value, "one value or a non-empty list of values")
     return values
+
+
+def _feasible(grid: list[Settings], source: Source) -> list[Settings]:
+    """Leave out the candidates with too many components, and refuse what cannot be fitted."""
+    fewest = min(each.n_components for each in grid)
+    checks.enough_rows(source, fewest)
+    if source.total_weight < min(source.n_weighted, 10):
+        raise ValueError(
+            f"sample_weight sums to {source.total_weight:.3g}, which the criteria take as the "
+            "number of rows. Scale the weights so that they sum to that number."
+        )
+    # With fewer rows each, components memorise their rows, and no criterion holds.
+    most = min(source.n_weighted, source.total_weight / source.row_weight / _ROWS_PER_COMPONENT)
+    grid = [each for each in grid if each.n_components <= max(most, fewest)]
+    sizes = {each.n_components for each in grid}
+    for family in {each.family for each in grid}:
+        checks.fits_in_memory(family, max(sizes) + sum(sizes) // 4, source.n_features)
+    return grid
 
 
 def _results(candidates: list[Candidate], total_weight: float) -> dict[str, np.ndarray]:
@@ -52,7 +75,7 @@ class GaussianMixtureIC(MixtureEstimator):
         The values of K to try. Those above a quarter of the rows are left out.
     covariance_type : str or list of str, default=("full", "tied", "diag", "spherical")
     criterion : {"bic", "icl", "aic"}, default="bic"
-    tol, reg_covar, max_iter, random_state, verbose, n_jobs, callback
+    tol, reg_covar, max_iter, random_state, verbose, n_jobs, callback, checkpoint
         As for `GaussianMixture`.
 
     Attributes
@@ -87,6 +110,7 @@ class GaussianMixtureIC(MixtureEstimator):
         verbose: int = 0,
         n_jobs: int | None = None,
         callback: Callable[[Progress], Any] | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
     ) -> None:
         self.n_components = n_components
         self.covariance_type = covariance_type
@@ -98,6 +122,7 @@ class GaussianMixtureIC(MixtureEstimator):
         self.verbose = verbose
         self.n_jobs = n_jobs
         self.callback = callback
+        self.checkpoint = checkpoint
 
     def _family(self) -> Family:
         return FAMILIES[self.best_params_["covariance_type"]]
@@ -117,33 +142,20 @@ class GaussianMixtureIC(MixtureEstimator):
         tol, reg_covar = (
             checks.number_or_auto(name, getattr(self, name)) for name in ("tol", "reg_covar")
         )
-        max_iter, rng = (
-            checks.integer("max_iter", self.max_iter, 1),
-            checks.generator(self.random_state),
-        )
-        table = self._open(X, sample_weight)
-        names = feature_names(table)
-        checks.enough_rows(table, sizes[0])
-        if table.total_weight < min(table.n_weighted, 10):
-            raise ValueError(
-                f"sample_weight sums to {table.total_weight:.3g}, which the criteria take as the "
-                "number of rows. Scale the weights so that they sum to that number."
-            )
-        # With fewer rows each, components memorise their rows, and no criterion holds.
-        most = min(table.n_weighted, table.total_weight / table.row_weight / _ROWS_PER_COMPONENT)
-        sizes = [k for k in sizes if k <= most] or sizes[:1]
-        for family in families:
-            checks.fits_in_memory(family, sizes[-1] + sum(sizes) // 4, table.n_features)
-
+        max_iter = checks.integer("max_iter", self.max_iter, 1)
         grid = [Settings(family, k, tol, reg_covar, max_iter) for family in families for k in sizes]
-        with monitoring(table, self.callback, self.verbose) as monitor:
-            candidates, winner = select(table, grid, criterion, rng, monitor)
+        source = self._open(X, sample_weight)
+        names = feature_names(source)
+        with fit_scope(self, source, pool_for(source, grid)) as (rows, rng, monitor):
+            assert isinstance(rng, np.random.Generator)
+            candidates, winner = select(rows, _feasible(grid, rows), criterion, rng, monitor)
         assert winner.fit is not None
         warn_about(winner.fit, monitor.stopped, stacklevel=3)
 
         chosen: dict[str, Any] = {"n_components": winner.k, "covariance_type": winner.family.name}
         params = {name: value for name, value in self.get_params().items() if name != "criterion"}
-        best = GaussianMixture(**params | chosen)._keep(winner.fit, table.dtype, names)
+        best = GaussianMixture(**params | chosen)
+        best._keep(winner.fit, rows.dtype, names, n_samples_seen_=rows.total_weight)
         attributes = {
             name: value for name, value in vars(best).items() if name not in best.get_params()
         }
@@ -151,11 +163,13 @@ class GaussianMixtureIC(MixtureEstimator):
             "best_estimator_": best,
             "best_params_": chosen,
             "best_index_": candidates.index(winner),
-            "results_": _results(candidates, table.total_weight),
+            "results_": _results(candidates, rows.total_weight),
         }
-        self._replace_fit(attributes, table.n_features, names)
+        self._replace_fit(attributes, rows.n_features, names)
         return self
 
-    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Fit as `fit` does, and return each row's most probable component, (N,)."""
-        return self.fit(X, y, sample_weight).predict(X)
+        self.fit(X, y, sample_weight)
+        source, densities, dtype = self._prepare(X, sample_weight)
+        return source.per_row(partial(evaluate, "labels", densities, dtype), "prediction")

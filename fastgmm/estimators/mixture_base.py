@@ -1,15 +1,20 @@
 """A fitted mixture's attributes, and everything that can be computed from them."""
 
-from functools import lru_cache
+from collections.abc import Iterable
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
-from fastgmm.data.passes import Result, accumulate, evaluate, likelihood_and_entropy
+from fastgmm.data.passes import accumulate, likelihood_and_entropy
 from fastgmm.data.readers import FLOAT32, FLOAT64
-from fastgmm.data.table import Table
+from fastgmm.data.row_results import Result, evaluate
+from fastgmm.data.source import Source
 from fastgmm.estimators import checks
+from fastgmm.estimators.annotating import annotation_task, kept_columns
 from fastgmm.estimators.base import DensityEstimator
+from fastgmm.estimators.fit_scope import fingerprint
+from fastgmm.estimators.sufficient_statistics import SufficientStatistics
 from fastgmm.fitting.criteria import information_criterion
 from fastgmm.model.families import FULL, Family
 from fastgmm.model.mixture import Densities, Mixture, factorise, gram, log_weights
@@ -57,6 +62,7 @@ class MixtureEstimator(DensityEstimator):
 
     covariance_type: Any
     random_state: Any
+    checkpoint: Any = None
     weights_: np.ndarray
     means_: np.ndarray
     covariances_: np.ndarray
@@ -108,44 +114,70 @@ class MixtureEstimator(DensityEstimator):
             factors = _lower_factors(factors)
         return Densities(family, log_weights(weights), means, factors)
 
-    def _prepare(self, X: Any, sample_weight: Any = None) -> tuple[Table, Densities, np.dtype]:
-        densities, table = self._densities(), self._open(X, sample_weight)
-        self._match_columns(table, densities.means.shape[2])
-        single = table.dtype == FLOAT32 and np.asarray(self.means_).dtype == FLOAT32
-        return table, densities, FLOAT32 if single else FLOAT64
+    def _dtype(self) -> np.dtype:
+        return FLOAT32 if np.asarray(self.means_).dtype == FLOAT32 else FLOAT64
 
-    def _evaluate(self, X: Any, result: Result) -> np.ndarray:
-        table, densities, dtype = self._prepare(X)
-        return evaluate(table, densities, result, dtype)
+    def _prepare(
+        self, X: Any, sample_weight: Any = None, keep: list[str] | None = None
+    ) -> tuple[Source, Densities, np.dtype]:
+        densities = self._densities()
+        source = self._open_known(X, densities.means.shape[2], sample_weight, keep)
+        return source, densities, self._dtype()
 
-    def predict(self, X: Any) -> np.ndarray:
+    def _evaluate(self, X: Any, result: Result, name: str) -> Any:
+        source, densities, dtype = self._prepare(X)
+        return source.per_row(partial(evaluate, result, densities, dtype), name)
+
+    def predict(self, X: Any) -> Any:
         """Return the most probable component of each row of X, (N, D) to (N,)."""
-        return self._evaluate(X, "labels")
+        return self._evaluate(X, "labels", "prediction")
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Any) -> Any:
         """Return each component's probability for each row of X, (N, D) to (N, K)."""
-        return self._evaluate(X, "probabilities")
+        return self._evaluate(X, "probabilities", "probabilities")
 
-    def score_samples(self, X: Any) -> np.ndarray:
+    def score_samples(self, X: Any) -> Any:
         """Return the log-density of each row of X, (N, D) to (N,)."""
-        return self._evaluate(X, "log_densities")
+        return self._evaluate(X, "log_densities", "log_density")
 
-    def mahalanobis(self, X: Any) -> np.ndarray:
+    def mahalanobis(self, X: Any) -> Any:
         """Return each row's squared Mahalanobis distance to each component, (N, D) to (N, K)."""
-        return self._evaluate(X, "distances")
+        return self._evaluate(X, "distances", "mahalanobis")
+
+    def annotate(self, X: Any, keep: str | Iterable[str] = (), *, prefix: str = "") -> Any:
+        """Return the ``keep`` columns of X with ``label``, ``probability`` and ``log_density``.
+
+        It is one pass, in input order. Files and streams give a lazy reader of Arrow batches,
+        frames give a frame of their kind, and arrays an Arrow source. The model's columns are taken
+        by name. ``prefix`` goes before the names of the added columns.
+        """
+        kept = kept_columns(keep)
+        source, densities, dtype = self._prepare(X, keep=kept)
+        results: list[Result] = ["labels", "confidences", "log_densities"]
+        return source.annotate(annotation_task(results, densities, dtype, kept, prefix))
+
+    def _identity(self) -> dict[str, Any]:
+        family, *arrays = self._parameters("precisions_cholesky_")
+        return {"parameters": fingerprint(family.name, *arrays)}
+
+    def statistics(self, X: Any, sample_weight: Any = None) -> SufficientStatistics:
+        """Return the sufficient statistics of X under this model. X may have no rows."""
+        source, densities, dtype = self._prepare(X, sample_weight)
+        values = accumulate(source.in_float64() if dtype == FLOAT64 else source, densities)
+        return SufficientStatistics(values, self._identity())
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return the mean log-density of the rows of X. ``y`` is ignored."""
-        table, densities, dtype = self._prepare(X, sample_weight)
-        return likelihood_and_entropy(table, densities, dtype)[0] / table.total_weight
+        source, densities, dtype = self._prepare(X, sample_weight)
+        return likelihood_and_entropy(source, densities, dtype)[0] / source.total_weight
 
     def _n_parameters(self) -> int:
         return self._family().n_parameters(*np.shape(self.means_))
 
     def _criterion(self, name: str, X: Any, sample_weight: Any) -> float:
-        table, densities, dtype = self._prepare(X, sample_weight)
-        totals = likelihood_and_entropy(table, densities, dtype)
-        return information_criterion(name, *totals, self._n_parameters(), table.total_weight)
+        source, densities, dtype = self._prepare(X, sample_weight)
+        totals = likelihood_and_entropy(source, densities, dtype)
+        return information_criterion(name, *totals, self._n_parameters(), source.total_weight)
 
     def aic(self, X: Any, sample_weight: Any = None) -> float:
         """Return Akaike's information criterion on X. Lower is better."""
@@ -161,8 +193,10 @@ class MixtureEstimator(DensityEstimator):
 
     def mean_gradient(self, X: Any, sample_weight: Any = None) -> np.ndarray:
         """Return the gradient of X's total log-likelihood in the means, (K, D)."""
-        table, densities, dtype = self._prepare(X, sample_weight)
-        statistics = accumulate(table.in_float64(), densities)
+        source, densities, dtype = self._prepare(X, sample_weight)
+        statistics = accumulate(source.in_float64(), densities)
+        source.require_rows()
+        dtype = np.promote_types(dtype, source.dtype)
         pulls = (statistics.counts[..., None] * (statistics.means - densities.means))[0, ..., None]
         precisions = densities.precisions()[0]
         return (precisions * pulls if densities.family.diagonal else precisions @ pulls)[
@@ -177,3 +211,10 @@ class MixtureEstimator(DensityEstimator):
         mixture = self._mixture()
         rng = checks.generator(self.random_state if random_state is None else random_state)
         return draw(mixture, checks.n_samples(n_samples), rng)
+
+    def _state(self) -> dict[str, Any]:
+        return {"covariance_type": self._family().name, "exact": getattr(self, "_exact", {})}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self._fitted_type, self._exact = state["covariance_type"], state["exact"]
+        self._densities()

@@ -1,28 +1,25 @@
 """`MultivariateNormal`: the closed-form fit of one normal distribution."""
 
+from collections.abc import Iterable
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
-from fastgmm.data.passes import Result, evaluate, likelihood_and_entropy
+from fastgmm.data.passes import likelihood_and_entropy
+from fastgmm.data.readers import FLOAT32
+from fastgmm.data.row_results import Result, evaluate_single
+from fastgmm.data.source import Source
 from fastgmm.data.table import Table
 from fastgmm.estimators import checks
+from fastgmm.estimators.annotating import annotation_task, kept_columns
 from fastgmm.estimators.base import DensityEstimator, feature_names
-from fastgmm.fitting.starts import partition
+from fastgmm.estimators.sufficient_statistics import SufficientStatistics
+from fastgmm.fitting.normal import summarise
 from fastgmm.model.families import FULL
 from fastgmm.model.mixture import Densities, Mixture, factorise, gram
 from fastgmm.model.sampling import draw
 from fastgmm.model.statistics import Statistics
-
-_CENTRE_ROWS = 16
-
-
-def _summarise(table: Table) -> Statistics:
-    """Return the table's statistics, in float64 whatever its dtype."""
-    positions, _ = table.draw(_CENTRE_ROWS, np.random.default_rng(0))
-    # Moments about a typical row are exact for a constant column, and need no second pass.
-    centre = np.sort(table.take(positions), axis=0)[len(positions) // 2].astype(float)
-    return partition(table.in_float64(), FULL, centre[None, None], np.ones(table.n_features))
 
 
 class MultivariateNormal(DensityEstimator):
@@ -63,18 +60,31 @@ class MultivariateNormal(DensityEstimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to X, (N, D). A ``sample_weight`` of 2 counts a row twice. ``y`` is ignored."""
-        table = self._open(X, sample_weight)
-        checks.fits_in_memory(FULL, 1, table.n_features)
-        return self._keep(_summarise(table), feature_names(table))
+        source = self._open(X, sample_weight)
+        checks.fits_in_memory(FULL, 1, source.n_features)
+        statistics = summarise(source)
+        source.require_rows()
+        return self._keep(statistics, feature_names(source))
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add the rows of X to those seen so far. The result is that of one `fit` to them all."""
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y, sample_weight)
-        table = self._open(X, sample_weight)
-        self._match_columns(table, self.n_features_in_)
-        merged = self._statistics.merge(_summarise(table))
-        return self._keep(merged, getattr(self, "feature_names_in_", None))
+        source = self._open_known(X, self.n_features_in_, sample_weight)
+        return self._keep(self._statistics.merge(summarise(source)), self._names())
+
+    def statistics(self, X: Any, sample_weight: Any = None) -> SufficientStatistics:
+        """Return the sufficient statistics of X, which need no fitted model and no rows."""
+        source = self._open(X, sample_weight)
+        checks.fits_in_memory(FULL, 1, source.n_features)
+        columns = {"n_features": source.n_features, "names": feature_names(source)}
+        return SufficientStatistics(summarise(source), columns)
+
+    def update(self, statistics: SufficientStatistics) -> Self:
+        """Become the fit to the rows whose merged `statistics` these are."""
+        columns = getattr(statistics, "_model", {})
+        expected = {name: columns.get(name) for name in ("n_features", "names")}
+        return self._keep(self._own_statistics(statistics, expected), expected["names"])
 
     def _keep(self, statistics: Statistics, names: Any) -> Self:
         count = float(statistics.counts[0, 0])
@@ -103,35 +113,43 @@ class MultivariateNormal(DensityEstimator):
             return np.linalg.pinv(self.covariance_, 1e-15 * len(self.mean_), hermitian=True)
         return gram(FULL, self._factors)[0, 0]
 
-    def _prepare(self, X: Any, sample_weight: Any = None) -> tuple[Table, Densities]:
+    def _prepare(
+        self, X: Any, sample_weight: Any = None, keep: list[str] | None = None
+    ) -> tuple[Source, Densities]:
         self._require_fitted()
-        table = self._open(X, sample_weight)
-        self._match_columns(table, self.n_features_in_)
+        source = self._open_known(X, self.n_features_in_, sample_weight, keep)
         if self._factors is None:
-            table.require_finite()
+            if isinstance(source, Table):  # a fault in X is the likelier thing to be asked about
+                source.require_finite()
             raise ValueError(
                 "The fitted covariance is singular (too few rows, or constant or dependent "
                 "columns), so there is no density. Drop such columns, or use GaussianMixture(1), "
                 "which adds a floor."
             )
-        return table, Densities(FULL, np.zeros((1, 1)), self._statistics.means, self._factors)
+        return source, Densities(FULL, np.zeros((1, 1)), self._statistics.means, self._factors)
 
-    def _evaluate(self, X: Any, result: Result) -> np.ndarray:
-        table, densities = self._prepare(X)
-        return evaluate(table, densities, result, table.dtype).reshape(-1)
+    def _evaluate(self, X: Any, result: Result, name: str) -> Any:
+        source, densities = self._prepare(X)
+        return source.per_row(partial(evaluate_single, result, densities), name)
 
-    def score_samples(self, X: Any) -> np.ndarray:
+    def score_samples(self, X: Any) -> Any:
         """Return the log-density of each row of X, (N, D) to (N,)."""
-        return self._evaluate(X, "log_densities")
+        return self._evaluate(X, "log_densities", "log_density")
 
-    def mahalanobis(self, X: Any) -> np.ndarray:
+    def mahalanobis(self, X: Any) -> Any:
         """Return each row's squared Mahalanobis distance from the mean, (N, D) to (N,)."""
-        return self._evaluate(X, "distances")
+        return self._evaluate(X, "distances", "mahalanobis")
+
+    def annotate(self, X: Any, keep: str | Iterable[str] = (), *, prefix: str = "") -> Any:
+        """Return the ``keep`` columns of X with ``log_density``, as `GaussianMixture` does."""
+        kept = kept_columns(keep)
+        source, densities = self._prepare(X, keep=kept)
+        return source.annotate(annotation_task(["log_densities"], densities, FLOAT32, kept, prefix))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return the mean log-density of the rows of X. ``y`` is ignored."""
-        table, densities = self._prepare(X, sample_weight)
-        return likelihood_and_entropy(table, densities, table.dtype)[0] / table.total_weight
+        source, densities = self._prepare(X, sample_weight)
+        return likelihood_and_entropy(source, densities, FLOAT32)[0] / source.total_weight
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> np.ndarray:
         """Draw rows, (n_samples, D). Without a ``random_state``, the estimator's own is used."""
@@ -141,3 +159,16 @@ class MultivariateNormal(DensityEstimator):
             FULL, np.ones((1, 1)), self.mean_[None, None], self.covariance_[None, None]
         )
         return draw(normal, checks.n_samples(n_samples), rng)[0]
+
+    def _state(self) -> dict[str, Any]:
+        return {
+            "scatter": self._statistics.scatters[0, 0],
+            "row_weight": self._statistics.row_weight,
+        }
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        d = self.n_features_in_
+        statistics = Statistics.of_nothing(FULL, checks.array("mean", self.mean_, (d,))[None, None])
+        statistics.counts[...] = self.n_samples_seen_
+        statistics.scatters[...] = checks.array("scatter", state["scatter"], (d, d))
+        self._keep(statistics._replace(row_weight=state["row_weight"]), self._names())

@@ -1,17 +1,10 @@
-"""Telling the user how a fit is going, and what was wrong with it."""
+"""Telling the user what was wrong with a fit."""
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
 
-import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from fastgmm.data.table import Table
-from fastgmm.estimators import checks
 from fastgmm.fitting.finishing import Fit
-from fastgmm.fitting.progress import Monitor
 
 
 class DegenerateComponentWarning(ConvergenceWarning):
@@ -27,6 +20,13 @@ def warn_about(fit: Fit, stopped: bool, stacklevel: int) -> None:
             ConvergenceWarning,
             stacklevel=stacklevel,
         )
+    warn_about_components(fit, stacklevel + 1, known={})
+
+
+def warn_about_components(fit: Fit, stacklevel: int, known: dict[int, str]) -> None:
+    """Warn about a fit's degenerate components, unless all were ``known`` to be so before."""
+    if fit.degenerate.items() <= known.items():
+        return
     explanations = {
         "starved": "no rows, so mean and covariance are kept",
         "collapsed": "about one value in some column, whose variance is at the floor",
@@ -39,22 +39,5 @@ def warn_about(fit: Fit, stopped: bool, stacklevel: int) -> None:
                 f" and {len(found) - 8} more" if len(found) > 8 else ""
             )
             parts.append(f"component {listed}: {reason} ({explanation})")
-    if parts:
-        message = f"Degenerate fit; {'; '.join(parts)}. See degenerate_components_."
-        warnings.warn(message, DegenerateComponentWarning, stacklevel=stacklevel)
-
-
-@contextmanager
-def monitoring(table: Table, callback: Any, verbose: Any, interval: Any = 10) -> Iterator[Monitor]:
-    """Check the progress parameters, and follow a fit on ``table``."""
-    if callback is not None and not callable(callback):
-        raise checks.refuse("callback", callback, "None or callable")
-    level = int(verbose) if isinstance(verbose, np.bool_) else checks.integer("verbose", verbose, 0)
-    monitor = Monitor(callback, level, checks.integer("verbose_interval", interval, 1))
-    if level:
-        table.on_wave = lambda done: monitor.show_pass(done / table.n_rows)
-    try:
-        yield monitor
-    finally:
-        table.on_wave = None
-        monitor.close()
+    message = f"Degenerate fit; {'; '.join(parts)}. See degenerate_components_."
+    warnings.warn(message, DegenerateComponentWarning, stacklevel=stacklevel)

@@ -27,6 +27,7 @@ def warmup(
         cholesky.gram_kernel,
         estimation.estimate_kernel,
         pacing.pace_kernel,
+        packing.cancellation_kernel,
         sweep.fold_kernel,
     ):
         build()

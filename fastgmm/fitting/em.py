@@ -1,16 +1,17 @@
 """The one EM loop."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastgmm.data.passes import accumulate
 from fastgmm.data.readers import FLOAT32, FLOAT64
-from fastgmm.data.table import Table
+from fastgmm.data.source import Source
+from fastgmm.fitting.checkpoint import Checkpoint
 from fastgmm.fitting.progress import Monitor
 from fastgmm.kernels.compiler import unchecked
-from fastgmm.kernels.pacing import AGE, GAIN, LIKELIHOOD, STATE_SIZE, pace_kernel
+from fastgmm.kernels.pacing import AGE, CONVERGED, GAIN, LIKELIHOOD, STATE_SIZE, pace_kernel
 from fastgmm.model.mixture import Densities, Mixture, Ridge, estimate, factorise
 from fastgmm.model.statistics import Statistics
 
@@ -72,8 +73,40 @@ def _next_point(ahead: Mixture, updated: Mixture, states: np.ndarray) -> Densiti
     return ahead.densities()
 
 
+class _Loop(NamedTuple):
+    """All that EM carries from one iteration to the next."""
+
+    mixture: Mixture
+    ahead: Mixture  # where momentum would take it
+    statistics: Statistics
+    states: np.ndarray
+    history: list[float]
+
+    def stored(self) -> dict[str, Any]:
+        """Return the state as plain data."""
+        return {
+            "family": self.mixture.family.name,
+            "mixture": self.mixture.arrays,
+            "ahead": self.ahead.arrays,
+            "statistics": self.statistics[1:],
+            "states": self.states,
+            "history": np.array(self.history),
+        }
+
+    @classmethod
+    def restored(cls, stored: dict[str, Any] | None, start: Mixture) -> "_Loop | None":
+        """Undo `stored`, unless another CPU's search has led to another kind of run."""
+        family = start.family
+        if stored is None or stored["family"] != family.name:
+            return None
+        mixture, ahead = Mixture(family, *stored["mixture"]), Mixture(family, *stored["ahead"])
+        statistics = Statistics(family, *stored["statistics"])
+        loop = cls(mixture, ahead, statistics, stored["states"], stored["history"].tolist())
+        return loop if mixture.means.shape == start.means.shape else None
+
+
 def run_em(
-    table: Table,
+    source: Source,
     start: Mixture,
     ridge: Ridge,
     pace: Pace,
@@ -81,37 +114,43 @@ def run_em(
     *,
     first: Statistics | None = None,
     likelihood: float = -math.inf,
+    checkpoint: Checkpoint | None = None,
 ) -> Run:
     """Iterate B models, at least once, until all have converged. Each iteration is one pass.
 
     ``first`` is the statistics under ``start``, if they are known already. ``likelihood`` is that
-    of the iteration before, when a run is resumed.
+    of the iteration before, when a fit is continued.
     """
-    states = np.zeros((len(start.weights), STATE_SIZE))
-    states[:, LIKELIHOOD], states[:, GAIN] = likelihood, math.inf
-    mixture = Mixture(start.family, *map(np.ascontiguousarray, start.arrays))
     judge = unchecked(pace_kernel())
-    history: list[float] = []
-    ahead = Mixture(start.family, *map(np.empty_like, mixture.arrays))
     rules = (
         pace.tolerance,
         pace.target,
         pace.horizon,
-        _NOISE[table.dtype],
+        _NOISE[source.dtype],
         pace.forecast,
         pace.accelerate,
     )
     monitor.start_run()
-    statistics = first or accumulate(table, start.densities())
-    while True:
+    if checkpoint is not None and (loop := _Loop.restored(checkpoint.next_run(), start)):
+        mixture, ahead, statistics, states, history = loop
+        running = not states[:, CONVERGED].all()
+    else:
+        states, history, running = np.zeros((len(start.weights), STATE_SIZE)), [], True
+        states[:, LIKELIHOOD], states[:, GAIN] = likelihood, math.inf
+        mixture = Mixture(start.family, *map(np.ascontiguousarray, start.arrays))
+        ahead = Mixture(start.family, *map(np.copy, mixture.arrays))
+        statistics = first or accumulate(source, start.densities())
+    while not history or (running and len(history) < pace.max_iter and not monitor.stopped):
+        if history:
+            point = _next_point(ahead, mixture, states) if pace.accelerate else mixture.densities()
+            statistics = accumulate(source, point)
         updated = estimate(statistics, ridge, mixture)
-        progress = statistics.log_likelihood, table.total_weight, len(history) + 1
+        progress = statistics.log_likelihood, source.total_weight, len(history) + 1
         running = judge(states, *progress, *rules, mixture.arrays, updated.arrays, ahead.arrays)
         mixture = updated
         history.append(float(states[0, LIKELIHOOD]))
+        if checkpoint is not None:
+            checkpoint.record(_Loop(mixture, ahead, statistics, states, history).stored())
         if monitor.listening:
-            monitor.report(len(history), float(states[:, LIKELIHOOD].max()), table.n_rows)
-        if not running or len(history) >= pace.max_iter or monitor.stopped:
-            return Run(mixture, statistics, states[:, LIKELIHOOD], history, not running)
-        point = _next_point(ahead, updated, states) if pace.accelerate else updated.densities()
-        statistics = accumulate(table, point)
+            monitor.report(len(history), float(states[:, LIKELIHOOD].max()), source.n_rows)
+    return Run(mixture, statistics, states[:, LIKELIHOOD], history, not running)

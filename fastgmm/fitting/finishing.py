@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastgmm.data.passes import accumulate
-from fastgmm.data.table import Table
+from fastgmm.data.source import Source
 from fastgmm.fitting.degeneracy import Referee, diagnose, inspect
 from fastgmm.fitting.em import Pace, negligible_gain, run_em
 from fastgmm.fitting.progress import Monitor
@@ -35,11 +35,11 @@ class Fit(NamedTuple):
     scales: Scales | None = None
 
 
-def ridge_for(settings: Settings, statistics: Statistics, table: Table) -> Ridge:
+def ridge_for(settings: Settings, statistics: Statistics, source: Source) -> Ridge:
     """Return the user's ridge, or the automatic one that the statistics call for."""
     if settings.reg_covar is None:
-        return within_components(statistics, table).ridge
-    return Ridge(np.full(table.n_features, settings.reg_covar))
+        return within_components(statistics, source.dtype, source).ridge
+    return Ridge(np.full(source.n_features, settings.reg_covar))
 
 
 def _revised(floor: np.ndarray, measured: Ridge) -> Ridge:
@@ -48,15 +48,45 @@ def _revised(floor: np.ndarray, measured: Ridge) -> Ridge:
     return measured._replace(floor=np.where(fits, floor, measured.floor))
 
 
-def _referee(table: Table, mixture: Mixture) -> Referee:
-    sample = table.sample(_REFEREE_ROWS, np.random.default_rng(0))
+def continued_scales(
+    settings: Settings, floor: np.ndarray, statistics: Statistics, dtype: np.dtype
+) -> Scales:
+    """Return the scales for an update that sees no rows, of a model that has this ``floor``.
+
+    An automatic floor falls if it is far too high, and is set if it is zero. It never rises, as
+    without the rows a collapse could send it up and down for ever.
+    """
+    variances, (measured, relative) = within_components(statistics, dtype)
+    if settings.reg_covar is not None:
+        return Scales(variances, Ridge(np.full_like(measured, settings.reg_covar)))
+    is_kept = (floor > 0) & (floor < _FLOOR_DRIFT * measured)
+    return Scales(variances, Ridge(np.where(is_kept, floor, measured), relative))
+
+
+def take_step(fit: Fit, statistics: Statistics, settings: Settings, dtype: np.dtype) -> Fit:
+    """Return the fit after one exact EM step, from statistics that were taken under it."""
+    scales = continued_scales(settings, fit.floor, statistics, dtype)
+    mixture, total = estimate(statistics, scales.ridge, fit.mixture), statistics.counts.sum()
+    history = [*fit.history, float(statistics.log_likelihood[0] / total)]
+    tolerance = settings.tol
+    if tolerance is None:  # with no forecast, allow for many more gains like the last
+        n_rows = total / statistics.row_weight
+        tolerance = negligible_gain(mixture.n_parameters, n_rows) / _HORIZONS[0]
+    converged = len(history) > 1 and bool(abs(history[-1] - history[-2]) < tolerance)
+    degenerate = diagnose(statistics, inspect(statistics, within_components(statistics, dtype)))
+    model = mixture, mixture.densities().factors, scales.ridge.floor
+    return Fit(*model, history, converged, degenerate)
+
+
+def _referee(source: Source, mixture: Mixture) -> Referee:
+    sample = source.sample(_REFEREE_ROWS, np.random.default_rng(0))
     return Referee(sample, mixture.family, mixture.weights.size)
 
 
-def _pace(table: Table, settings: Settings, n_parameters: int) -> Pace:
+def _pace(source: Source, settings: Settings, n_parameters: int) -> Pace:
     if settings.tol is not None:
         return Pace(settings.max_iter, settings.tol, forecast=False, accelerate=settings.automatic)
-    n_rows = table.total_weight / table.row_weight
+    n_rows = source.total_weight / source.row_weight
     pace = Pace(settings.max_iter, negligible_gain(n_parameters, n_rows), accelerate=False)
     if settings.automatic:
         return pace._replace(accelerate=True, horizon=_HORIZONS[n_rows > _MANY_ROWS])
@@ -64,7 +94,7 @@ def _pace(table: Table, settings: Settings, n_parameters: int) -> Pace:
 
 
 def finish(
-    table: Table,
+    source: Source,
     settings: Settings,
     start: Mixture,
     monitor: Monitor,
@@ -74,28 +104,37 @@ def finish(
     """Run EM on all rows. ``first`` is the statistics under ``start``, if they are known."""
     monitor.stage = "em"
     monitor.start_run()
-    first = first or accumulate(table, start.densities())
-    ridge, likelihood = ridge_for(settings, first, table), -math.inf
+    first = first or accumulate(source, start.densities())
+    ridge, likelihood = ridge_for(settings, first, source), -math.inf
     if resumed is not None and resumed.floor is not None:
         likelihood = resumed.likelihood
         ridge = _revised(resumed.floor, ridge) if settings.reg_covar is None else ridge
     if settings.max_iter == 0 or monitor.stopped:
         return Fit(start, start.densities().factors, ridge.floor, [], False, {})
 
-    pace, point = _pace(table, settings, start.n_parameters), start
-    rounding = np.zeros(table.n_features)  # of the rounded columns in which there was a collapse
+    pace, point = _pace(source, settings, start.n_parameters), start
+    rounding = np.zeros(source.n_features)  # of the rounded columns in which there was a collapse
     history: list[float] = []
     for attempt in range(1, _MOST_FLOORS + 1):
         pace = pace._replace(max_iter=settings.max_iter - len(history))
-        run = run_em(table, point, ridge, pace, monitor, first=first, likelihood=likelihood)
+        run = run_em(
+            source,
+            point,
+            ridge,
+            pace,
+            monitor,
+            first=first,
+            likelihood=likelihood,
+            checkpoint=monitor.checkpoint,
+        )
         history += run.history
-        scales = within_components(run.statistics, table).at_least(rounding)
+        scales = within_components(run.statistics, source.dtype, source).at_least(rounding)
         found = inspect(run.statistics, scales)
         if attempt == _MOST_FLOORS or settings.reg_covar is not None or monitor.stopped:
             break
         if found.floored.any():
             rounding = np.maximum(
-                rounding, _referee(table, start).rounding * found.floored.any(axis=(0, 1))
+                rounding, _referee(source, start).rounding * found.floored.any(axis=(0, 1))
             )
         revised = _revised(ridge.floor, scales.ridge)
         if (rounding > ridge.floor).any():
@@ -111,11 +150,11 @@ def finish(
     return Fit(*model, history, run.converged, degenerate, run.statistics, scales)
 
 
-def collapse_penalty(fit: Fit, table: Table) -> float:
+def collapse_penalty(fit: Fit, source: Source) -> float:
     """Return the mean log-likelihood that a fit owes to chance collapses."""
     if fit.statistics is None or fit.scales is None:
         return 0.0
-    referee = _referee(table, fit.mixture)
+    referee = _referee(source, fit.mixture)
     variances, (automatic, relative) = fit.scales
     floor = np.where(fit.floor > 0, np.minimum(fit.floor, automatic), automatic)
     return float(referee.judge(fit.statistics, Scales(variances, Ridge(floor, relative)))[0][0])

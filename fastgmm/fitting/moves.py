@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastgmm.data.passes import evaluate
+from fastgmm.data.row_results import evaluate
 from fastgmm.data.table import Table
 from fastgmm.model.families import DIAG, Family, diagonals
 from fastgmm.model.mixture import Densities, Mixture, factorise
@@ -98,7 +98,7 @@ def _neighbours(means: np.ndarray, variances: np.ndarray, table: Table) -> np.nd
         densities = Densities.nearest_mean(DIAG, scaled[None], np.ones(len(variances)))
         rows = table.with_rows(scaled.astype(table.dtype), None)
         rows.coarse_share = 1.0
-        distances = evaluate(rows, densities, "distances", table.dtype)
+        distances = evaluate("distances", densities, table.dtype, rows)
         np.fill_diagonal(distances, np.inf)
         found[...] = np.sort(distances.argpartition(_NEIGHBOURS - 1, axis=1)[:, :_NEIGHBOURS])
     return nearest

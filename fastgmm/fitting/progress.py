@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from fastgmm.fitting.checkpoint import Checkpoint
+
 
 class Progress(NamedTuple):
     """What a callback is told after each EM iteration."""
@@ -32,6 +34,8 @@ def _open_bar() -> Any:
 
 class Monitor:
     """Follows one fit. ``stopped`` becomes true once the callback returns a true value."""
+
+    checkpoint: Checkpoint | None = None
 
     def __init__(
         self,

@@ -2,40 +2,69 @@
 
 import numpy as np
 
+from fastgmm.data.shortlist import Picked
+from fastgmm.data.source import Source
 from fastgmm.data.table import Table
+from fastgmm.model.families import Family
 
+ROWS_PER_PARAMETER = 12  # with fewer, overlapping clusters are lost in a sample's noise
 _FIRST_ROWS = 8192
+_WHOLE = 2.5  # a source up to this many times the first sample is used whole
 _GROWTH = 4
 _LARGEST_BYTES = 2**25  # with 40 bytes a row for drawing it
+_LARGEST_POOL = 8  # times that: it saves passes over rows that are dear to reach
 _ROWS_PER_COMPONENT = 100, 250  # in the first sample, and in the largest whatever its memory
 
 
-def sample_sizes(table: Table, k: int, least: int = 0) -> list[int]:
+def _first_size(source: Source, k: int, least: int) -> int:
+    return max(_FIRST_ROWS, _ROWS_PER_COMPONENT[0] * k, 20 * source.n_features, least)
+
+
+def _affordable(source: Source) -> int:
+    return _LARGEST_BYTES // (40 + source.n_features * source.dtype.itemsize)
+
+
+def _largest_size(source: Source, k: int) -> int:
+    return max(_affordable(source), _ROWS_PER_COMPONENT[1] * k, source.pooled_rows)
+
+
+def sample_sizes(source: Source, k: int, least: int = 0) -> list[int]:
     """Return the growing sizes of the samples, which end at half of the rows or a fixed memory.
 
-    A table too small to gain from sampling has one size, its own.
+    A source too small to gain from sampling has one size, its own.
     """
-    n, d = table.n_weighted, table.n_features
-    sizes = [max(_FIRST_ROWS, _ROWS_PER_COMPONENT[0] * k, 20 * d, least)]
-    if n <= 2.5 * sizes[0]:
+    n, sizes = source.n_weighted, [_first_size(source, k, least)]
+    if n <= _WHOLE * sizes[0]:
         return [n]
-    affordable = _LARGEST_BYTES // (40 + d * table.dtype.itemsize)
-    largest = min(n // 2, max(affordable, _ROWS_PER_COMPONENT[1] * k))
+    largest = min(n // 2, _largest_size(source, k))
     while 2 * sizes[-1] <= largest:
         sizes.append(min(_GROWTH * sizes[-1], largest))
     return sizes
 
 
+def pool_size(source: Source, family: Family, k: int, least: int = 0) -> int:
+    """Return the size of one sample from which all those of a fit can be drawn."""
+    telling = 2 * ROWS_PER_PARAMETER * family.n_parameters(k, source.n_features)
+    wanted = min(telling, _LARGEST_POOL * _affordable(source))
+    return max(int(_WHOLE * _first_size(source, k, least)), _largest_size(source, k), wanted)
+
+
+def rows_to_settle(source: Source, family: Family, k: int) -> int:
+    """Return how many of a stream's first rows a search needs. One component needs no search."""
+    telling = ROWS_PER_PARAMETER * family.n_parameters(k, source.n_features)
+    return 2 if k == 1 else max(_first_size(source, k, 0), min(telling, _affordable(source)))
+
+
 def sample_with(
-    table: Table, rows: np.ndarray, size: int, rng: np.random.Generator
+    source: Source, own: Picked, size: int, rng: np.random.Generator
 ) -> tuple[Table, Table]:
-    """Return a sample that includes ``rows``, weighted to their true share, and those alone."""
-    drawn, weights = table.draw(size, rng)
-    weights = np.ones(len(drawn)) if weights is None else weights
-    own_weights = np.ones(len(rows)) if table.weights is None else table.weights.take(rows)
-    own_weights = own_weights * (weights.sum() / table.total_weight)
+    """Return a sample that includes some rows, weighted to their true share, and those alone."""
+    drawn = source.draw(size, rng)
+    weights = np.ones(len(drawn.rows)) if drawn.weights is None else drawn.weights
+    own_weights = np.ones(len(own.rows)) if own.weights is None else own.weights
+    own_weights = own_weights * (weights.sum() / source.total_weight)
     # Of a row that is in both, `unique` keeps the first mention.
-    positions, first = np.unique(np.concatenate([rows, drawn]), return_index=True)
-    matrix, weights = table.take(positions), np.concatenate([own_weights, weights])[first]
-    included = first < len(rows)
-    return table.with_rows(matrix, weights), table.with_rows(matrix[included], weights[included])
+    _, first = np.unique(np.concatenate([own.positions, drawn.positions]), return_index=True)
+    rows = np.concatenate([own.rows, drawn.rows])[first]
+    weights = np.concatenate([own_weights, weights])[first]
+    return source.with_rows(rows, weights), source.with_rows(own.rows, own_weights)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastgmm.data.source import Source
 from fastgmm.data.table import Table
 from fastgmm.model.families import diagonals
 from fastgmm.model.mixture import Ridge, factorise
@@ -106,13 +107,13 @@ def _unexplained_shares(statistics: Statistics, relative: float) -> np.ndarray |
 
 
 def _sits_on_one_value(
-    table: Table, suspects: np.ndarray, means: np.ndarray, shares: np.ndarray
+    source: Source, suspects: np.ndarray, means: np.ndarray, shares: np.ndarray
 ) -> np.ndarray:
     """Say which (K, D) variances, among ``suspects``, have most rows at a single value.
 
     Their tiny variance is only what leaks in from rows nearby, and follows the floor itself.
     """
-    sample = table.sample(_TIE_ROWS, np.random.default_rng(0))
+    sample = source.sample(_TIE_ROWS, np.random.default_rng(0))
     found = np.zeros(means.shape, bool)
     for j in np.flatnonzero(suspects.any(axis=0)).tolist():
         values, counts = value_counts(sample, j)
@@ -123,10 +124,12 @@ def _sits_on_one_value(
     return found & suspects
 
 
-def within_components(statistics: Statistics, table: Table) -> Scales:
-    """Measure the scales in one model's statistics of ``table``."""
+def within_components(
+    statistics: Statistics, dtype: np.dtype, source: Source | None = None
+) -> Scales:
+    """Measure the scales in one model's statistics of ``source``, whose rows may be gone."""
     family, counts, means = statistics.family, statistics.counts[0], statistics.means[0]
-    epsilon, total = float(np.finfo(table.dtype).eps), counts.sum()
+    epsilon, total = float(np.finfo(dtype).eps), counts.sum()
     masses = np.full((1, 1), total) if family.shared else counts[:, None]
     variances = diagonals(statistics.scatters[0]) / np.maximum(masses, 1e-300)
 
@@ -138,7 +141,10 @@ def within_components(statistics: Statistics, table: Table) -> Scales:
     between = np.einsum("k,kd->d", shares, np.square(gaps - np.einsum("k,kd->d", shares, gaps)))
     widest = np.maximum(variances.max(axis=0), _TIGHTEST_SHARE * between)
     if (suspects := live & (variances < _TIGHTEST_SHARE * widest)).any():
-        sitting = _sits_on_one_value(table, suspects, means, shares)
+        if source is None:
+            sitting = np.broadcast_to(variances < _TIGHTEST_SHARE * variances.max(0), means.shape)
+        else:
+            sitting = _sits_on_one_value(source, suspects, means, shares)
         live &= ~(sitting[shares > 0].all(axis=0) if family.shared else sitting)
     # The weighted median over the live components.
     order, columns = variances.argsort(axis=0), np.arange(variances.shape[1])

@@ -8,14 +8,16 @@ import math
 
 import numpy as np
 
-from fastgmm.data.passes import evaluate, likelihood_and_entropy
+from fastgmm.data.passes import Watch, likelihood_and_entropy
+from fastgmm.data.row_results import evaluate
+from fastgmm.data.shortlist import Picked
+from fastgmm.data.source import Source
 from fastgmm.data.table import Table
-from fastgmm.data.worst_rows import WorstRows
 from fastgmm.fitting import moves, starts
 from fastgmm.fitting.degeneracy import AMPLE_ROWS, Referee
 from fastgmm.fitting.em import Pace, Run, run_em
 from fastgmm.fitting.progress import Monitor
-from fastgmm.fitting.samples import sample_sizes, sample_with
+from fastgmm.fitting.samples import ROWS_PER_PARAMETER, sample_sizes, sample_with
 from fastgmm.fitting.scales import Scales, overall_spread, within_components
 from fastgmm.fitting.settings import Settings
 from fastgmm.model.families import DIAG, FULL, Family
@@ -24,7 +26,6 @@ from fastgmm.model.statistics import Statistics
 
 _MOST_STARTS, _MOST_VARIANTS = 10, 3
 _RACE_ITERATIONS, _BREATH_ITERATIONS, _LEADER_ITERATIONS = 12, 8, 30
-_ROWS_PER_PARAMETER = 12  # with fewer, overlapping clusters are lost in a sample's noise
 _OVERLAP_ENTROPY = 0.1  # per row
 _MOST_OUTLIERS = 2048
 # Effort is counted in arithmetic, never in time, so that a seed always gives the same model.
@@ -46,11 +47,11 @@ class Search:
     scales: Scales
 
     def __init__(
-        self, table: Table, settings: Settings, rng: np.random.Generator, monitor: Monitor
+        self, source: Source, settings: Settings, rng: np.random.Generator, monitor: Monitor
     ) -> None:
-        self._table, self.settings, self._rng, self._monitor = table, settings, rng, monitor
-        self._k, self._d = settings.n_components, table.n_features
-        full_pass = _pass_cost(settings.family, table.n_weighted, self._k, self._d)
+        self._source, self.settings, self._rng, self._monitor = source, settings, rng, monitor
+        self._k, self._d = settings.n_components, source.n_features
+        full_pass = _pass_cost(settings.family, source.n_weighted, self._k, self._d)
         # What one phase may spend without a gain. More components have more ways to go wrong.
         self.effort = _LEAST_EFFORT * max(self._k / 20, 1) + _EFFORT_IN_PASSES * full_pass
         self.may_stand_in = True  # whether diagonal matrices may replace full ones on small samples
@@ -58,13 +59,13 @@ class Search:
 
     def run(self) -> None:
         """Search on ever larger samples, for as long as they can tell us more."""
-        first, *later = sample_sizes(self._table, self._k)
-        self.race(self._table.sample(first, self._rng))
+        first, *later = sample_sizes(self._source, self._k)
+        self.race(self._source.sample(first, self._rng))
         if later and self._is_too_small_for(self._family) and self._overlaps():
             # These clusters are mostly the sample's noise. k-means has fewer ways to overfit.
             means = self._first_means
             while later and self._is_too_small_for(self._family):
-                self._use(self._table.sample(later.pop(0), self._rng))
+                self._use(self._source.sample(later.pop(0), self._rng))
                 means = starts.kmeans(self.sample, means, self._spread, 12, 1e-4 * self._k)
             if self._is_too_small_for(self._family):  # so EM on any sample would do harm
                 self._partition_all_rows(means)
@@ -76,7 +77,7 @@ class Search:
             if self._monitor.stopped:
                 return
             was_thin = self.best.mixture.weights.min() * self.sample.n_rows < AMPLE_ROWS
-            self.move_to(self._table.sample(size, self._rng))
+            self.move_to(self._source.sample(size, self._rng))
             overlaps = self._overlaps()
             if overlaps or was_thin:
                 self.breathe()
@@ -97,7 +98,7 @@ class Search:
         self._first_means = means[:1]
         statistics = starts.partition(sample, family, means, spread)
         # With rounding error as the floor, EM is not drawn to the values of a rounded column.
-        scales = within_components(statistics.select(slice(1)), sample)
+        scales = within_components(statistics.select(slice(1)), sample.dtype, sample)
         self.scales = scales.at_least(self._referee.rounding)
         candidates = estimate(statistics, self.scales.ridge)
         if (method := self.settings.init_params) != "kmeans":
@@ -173,17 +174,18 @@ class Search:
         """Say which of the (B, C) covariances have collapsed by chance."""
         return self._referee.judge(statistics, self.scales)[1]
 
-    def outlier_watch(self) -> WorstRows:
-        """Return a collector for rows that lie farther out than any normal tail would reach."""
-        rarity = math.log(self._table.n_weighted) + 5
+    def outlier_watch(self) -> Watch:
+        """Ask for rows that lie farther out than any normal tail would reach."""
+        rarity = math.log(self._source.n_weighted) + 5
         limit = float(self.best.likelihoods[0]) - rarity - math.sqrt(self._d * rarity)
-        return WorstRows(_MOST_OUTLIERS, limit)
+        return Watch(_MOST_OUTLIERS, limit)
 
-    def adopt(self, rows: np.ndarray) -> bool:
+    def adopt(self, rows: Picked) -> bool:
         """Try new components among outlying rows, and say whether that gave a better model."""
         start = self.handover()
-        sample, outliers = sample_with(self._table, rows, self.sample.n_rows, self._rng)
-        self.move_to(sample)
+        sample, outliers = sample_with(self._source, rows, self.sample.n_rows, self._rng)
+        self._use(sample)
+        self.compete(start, _LEADER_ITERATIONS)
         before = self.best
         self.offer_larger(self._inhale(self._insert_among(start, outliers, min(self._k, 4))))
         if self.best is not before:  # the other components must now share their rows anew
@@ -191,19 +193,16 @@ class Search:
         return self.best is not before
 
     def _partition_all_rows(self, means: np.ndarray) -> None:
-        means = starts.kmeans(self._table, means, self._spread, 18, 1e-4 * self._k)
-        statistics = starts.partition(self._table, self._family, means, self._spread)
+        means = starts.kmeans(self._source, means, self._spread, 18, 1e-4 * self._k)
+        statistics = starts.partition(self._source, self._family, means, self._spread)
         mixture = estimate(statistics, self.scales.ridge)
         self.best = self.best._replace(mixture=mixture, statistics=statistics)
 
     def _worst_in_sample(self) -> Table:
         sample = self.sample
-        rows = sample.read(0, sample.n_rows, sample.dtype)
-        values = evaluate(sample, self.best.mixture.densities(), "log_densities", sample.dtype)
+        values = evaluate("log_densities", self.best.mixture.densities(), sample.dtype, sample)
         worst = np.sort(values.argsort()[: 1 + sample.n_rows // 200])
-        return sample.with_rows(
-            rows[worst], None if sample.weights is None else sample.weights.take(worst)
-        )
+        return sample.with_rows(*sample.pick(worst)[1:])
 
     def _insert_among(self, mixture: Mixture, rows: Table, count: int) -> Mixture:
         count = min(count, rows.n_rows)
@@ -216,7 +215,7 @@ class Search:
         """Go on with other rows, on which earlier scores mean nothing."""
         sample.coarse_share = 0.4  # a few collapsed candidates need no float64
         self.sample, self.score = sample, -math.inf
-        self._is_whole = sample.n_rows >= self._table.n_weighted
+        self._is_whole = sample.n_rows >= self._source.n_weighted
         family = self.settings.family
         # Full matrices would memorise a small sample. Once reached, they are kept.
         self.may_stand_in &= family is FULL and self._is_too_small_for(FULL)
@@ -226,12 +225,12 @@ class Search:
         self._negligible = nats * self._family.n_parameters(self._k, self._d) / sample.n_rows
 
     def _is_too_small_for(self, family: Family) -> bool:
-        needed = _ROWS_PER_PARAMETER * family.n_parameters(self._k, self._d)
+        needed = ROWS_PER_PARAMETER * family.n_parameters(self._k, self._d)
         return not self._is_whole and self.sample.n_rows < needed
 
     def _overlaps(self) -> bool:
         """Say whether fresh rows are often in doubt between the best model's components."""
-        fresh = self._table.sample(2048, self._rng)
+        fresh = self._source.sample(2048, self._rng)
         fresh.coarse_share = self.sample.coarse_share
         _, entropy = likelihood_and_entropy(fresh, self.best.mixture.densities(), fresh.dtype)
         return entropy > _OVERLAP_ENTROPY * fresh.total_weight

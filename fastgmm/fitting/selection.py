@@ -10,11 +10,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastgmm.data.passes import likelihood_and_entropy
-from fastgmm.data.table import Table
+from fastgmm.data.source import Source
 from fastgmm.fitting.criteria import information_criterion
 from fastgmm.fitting.finishing import Fit, collapse_penalty
 from fastgmm.fitting.progress import Monitor
-from fastgmm.fitting.samples import sample_sizes
+from fastgmm.fitting.samples import pool_size, sample_sizes
 from fastgmm.fitting.search import Search
 from fastgmm.fitting.settings import Settings
 from fastgmm.fitting.solver import finish_search
@@ -30,16 +30,16 @@ _OVERFIT = 0.5, 2.0
 class Candidate:
     """One K and family, with its latest figures. They are means per row, over ``n_rows`` rows."""
 
-    def __init__(self, table: Table, search: Search, criterion: str) -> None:
-        self._table, self.search, self._criterion = table, search, criterion
+    def __init__(self, source: Source, search: Search, criterion: str) -> None:
+        self._source, self.search, self._criterion = source, search, criterion
         self.family, self.k = search.settings.family, search.settings.n_components
-        self.n_parameters = self.family.n_parameters(self.k, table.n_features)
+        self.n_parameters = self.family.n_parameters(self.k, source.n_features)
         self.likelihood, self.entropy, self.penalty, self.n_rows = math.nan, math.nan, 0.0, 0
         self.status = "dropped"
         self.fit: Fit | None = None
         self.saw_outliers = False
 
-    def _measure(self, rows: Table, mixture: Mixture, penalty: float) -> None:
+    def _measure(self, rows: Source, mixture: Mixture, penalty: float) -> None:
         totals = likelihood_and_entropy(rows, mixture.densities(), rows.dtype)
         self.likelihood, self.entropy = (total / rows.total_weight for total in totals)
         self.penalty, self.n_rows = penalty, rows.n_weighted
@@ -52,16 +52,16 @@ class Candidate:
     def finish(self, monitor: Monitor) -> None:
         """Fit on all rows."""
         try:
-            self.fit, self.saw_outliers = finish_search(self._table, self.search, monitor)
+            self.fit, self.saw_outliers = finish_search(self._source, self.search, monitor)
         except SingularCovarianceError:  # only with too small a numeric reg_covar
             self.status = "failed"
             return
-        self._measure(self._table, self.fit.mixture, collapse_penalty(self.fit, self._table))
+        self._measure(self._source, self.fit.mixture, collapse_penalty(self.fit, self._source))
         self.status = "finished"
 
     def value(self, name: str) -> float:
         """Return a criterion, with the figures scaled to all rows."""
-        n = self._table.total_weight
+        n = self._source.total_weight
         return information_criterion(
             name, n * self.likelihood, n * self.entropy, self.n_parameters, n
         )
@@ -69,12 +69,12 @@ class Candidate:
     @property
     def loss(self) -> float:
         """The criterion in nats per row, without what a chance collapse gained. Lower wins."""
-        return self.value(self._criterion) / (2 * self._table.total_weight) + self.penalty
+        return self.value(self._criterion) / (2 * self._source.total_weight) + self.penalty
 
     def clearly_beats(self, other: "Candidate") -> bool:
         """Say whether a lead on one sample is beyond what overfit and sampling noise can give."""
         extra, n = self.n_parameters - other.n_parameters, self.n_rows
-        overfit = _OVERFIT[extra > 0] * extra * (1 / n - 1 / self._table.n_weighted)
+        overfit = _OVERFIT[extra > 0] * extra * (1 / n - 1 / self._source.n_weighted)
         # The variance of a log-likelihood ratio is about twice its mean.
         noise = 2 * math.sqrt(2 * n * abs(self.likelihood - other.likelihood) + 1) / n
         return other.loss - self.loss - overfit > noise
@@ -92,20 +92,31 @@ def _share_and_measure(candidates: list[Candidate]) -> None:
         candidate.measure_on_sample()
 
 
+def _first_rows(source: Source, grid: Sequence[Settings]) -> int:
+    richest = max(each.family.n_parameters(each.n_components, source.n_features) for each in grid)
+    return _ROWS_PER_PARAMETER * richest
+
+
+def pool_for(source: Source, grid: Sequence[Settings]) -> int:
+    """Return the size of one sample from which all those of `select` can be drawn."""
+    least = _first_rows(source, grid)
+    return max(pool_size(source, each.family, each.n_components, least) for each in grid)
+
+
 def select(
-    table: Table,
+    source: Source,
     grid: Sequence[Settings],
     criterion: str,
     rng: np.random.Generator,
     monitor: Monitor,
 ) -> tuple[list[Candidate], Candidate]:
     """Return a candidate for each of ``grid``, and the winner."""
-    candidates = [Candidate(table, Search(table, each, rng, monitor), criterion) for each in grid]
+    candidates = [Candidate(source, Search(source, each, rng, monitor), criterion) for each in grid]
     running = sorted(candidates, key=lambda c: (c.family.name, -c.k))
-    least = _ROWS_PER_PARAMETER * max(c.n_parameters for c in candidates)
-    first, *later = sample_sizes(table, max(c.k for c in candidates), least)
+    least = _first_rows(source, grid)
+    first, *later = sample_sizes(source, max(c.k for c in candidates), least)
 
-    monitor.stage, sample = "search", table.sample(first, rng)
+    monitor.stage, sample = "search", source.sample(first, rng)
     for search in (candidate.search for candidate in running):
         search.may_stand_in = False
         search.effort *= _SCREENING_EFFORT
@@ -114,12 +125,12 @@ def select(
     for candidate in _contenders(running):
         candidate.search.breathe(least_rounds=1)
     _share_and_measure(running)
-    if first < table.n_weighted:  # on all rows, the rest of a fit costs little
+    if first < source.n_weighted:  # on all rows, the rest of a fit costs little
         running = _contenders(running)
     for size in later:
         if len(running) == 1 or monitor.stopped:
             break
-        sample = table.sample(size, rng)
+        sample = source.sample(size, rng)
         for candidate in running:
             candidate.search.move_to(sample)
         _share_and_measure(running)

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from fastgmm.data.passes import accumulate
+from fastgmm.data.passes import accumulate_and_watch
 from fastgmm.data.readers import FLOAT32
-from fastgmm.data.table import Random, Table
+from fastgmm.data.source import Random, Source
 from fastgmm.fitting import starts
 from fastgmm.fitting.finishing import Fit, collapse_penalty, finish, ridge_for
 from fastgmm.fitting.progress import Monitor
@@ -21,18 +21,18 @@ _CALM_GAIN, _CALM_NATS = 1e-3, 3.0
 _MOST_LOOKS = 3  # for outlying rows, each after the last look changed the model
 
 
-def finish_search(table: Table, search: Search, monitor: Monitor) -> tuple[Fit, bool]:
+def finish_search(source: Source, search: Search, monitor: Monitor) -> tuple[Fit, bool]:
     """Take a search's best model to all rows, and say whether they held outliers.
 
     The first pass doubles as a look for clusters that were too rare to be in any sample.
     """
     settings, saw_outliers = search.settings, False
     start, first = search.handover().relax(settings.family), None
-    for _ in range(_MOST_LOOKS if search.sample.n_rows < table.n_weighted else 0):
-        monitor.stage, worst = "search", search.outlier_watch()
-        first = accumulate(table, start.densities(), worst=worst)
-        saw_outliers |= len(worst.positions) > 0
-        if monitor.stopped or not (len(worst.positions) and search.adopt(worst.positions)):
+    for _ in range(_MOST_LOOKS if search.sample.n_rows < source.n_weighted else 0):
+        monitor.stage = "search"
+        first, worst = accumulate_and_watch(source, start.densities(), search.outlier_watch())
+        saw_outliers |= worst is not None
+        if monitor.stopped or worst is None or not search.adopt(worst):
             break
         start, first = search.handover().relax(settings.family), None
 
@@ -47,13 +47,13 @@ def finish_search(table: Table, search: Search, monitor: Monitor) -> tuple[Fit, 
 
     # A long run can slide onto a few chance rows that the search avoided. Stop short of them, as
     # no other gain is left by then. Rows that claim a component at once are not chance.
-    whole = fit = finish(table, settings, start, monitor, first)
+    whole = fit = finish(source, settings, start, monitor, first)
     if not has_new_collapse(whole):
         return whole, saw_outliers
-    calm = max(_CALM_GAIN, _CALM_NATS / table.n_weighted)
+    calm = max(_CALM_GAIN, _CALM_NATS / source.n_weighted)
     while len(fit.history) > 3 and not monitor.stopped:
         fit = finish(
-            table, settings._replace(max_iter=len(fit.history) // 2), start, monitor, first
+            source, settings._replace(max_iter=len(fit.history) // 2), start, monitor, first
         )
         is_sound = not has_new_collapse(fit) or (len(fit.history) <= 3 and not fit.degenerate)
         if is_sound and fit.history and np.ptp(fit.history[-2:]) < calm:
@@ -61,42 +61,44 @@ def finish_search(table: Table, search: Search, monitor: Monitor) -> tuple[Fit, 
     return whole, saw_outliers
 
 
-def _plain_start(table: Table, settings: Settings, given: Given, rng: Random) -> Mixture:
+def _plain_start(source: Source, settings: Settings, given: Given, rng: Random) -> Mixture:
     """Return the user's start, with what is missing from it filled in."""
     family, k = settings.family, settings.n_components
     if given.weights is not None and given.means is not None and given.covariances is not None:
         return Mixture(family, given.weights, given.means, given.covariances)
-    sample = table.sample(max(_START_ROWS, 100 * k), rng)
+    sample = source.sample(max(_START_ROWS, 100 * k), rng)
     # Textbook EM measures distances in the data's own units, as scikit-learn does.
     scale = overall_spread(sample, family.isotropic or not settings.automatic)
     if given.means is None:
         statistics = starts.initial_statistics(
-            settings.init_params, table, sample, family, k, scale, rng
+            settings.init_params, source, sample, family, k, scale, rng
         )
     else:
-        statistics = starts.partition(table, family, given.means, scale).about(given.means)
+        statistics = starts.partition(source, family, given.means, scale).about(given.means)
     # A component that is nearest to no row starts wide, so that it can still be pulled in.
     wide = np.empty(statistics.scatters.shape)
     wide[...] = family.from_variances(np.square(scale))
     fallback = Mixture(family, statistics.counts, statistics.means, wide)
-    start = estimate(statistics, ridge_for(settings, statistics, table), fallback)
+    start = estimate(statistics, ridge_for(settings, statistics, source), fallback)
     parts = zip(start.arrays, given.arrays, strict=True)
     return Mixture(family, *(own if part is None else part for own, part in parts))
 
 
-def _fit_once(table: Table, settings: Settings, given: Given, rng: Random, monitor: Monitor) -> Fit:
+def _fit_once(
+    source: Source, settings: Settings, given: Given, rng: Random, monitor: Monitor
+) -> Fit:
     is_free = all(part is None for part in given.arrays)
     if not (settings.automatic and is_free and settings.n_components > 1 and settings.max_iter):
-        start = _plain_start(table, settings, given, rng)
-        return finish(table, settings, start, monitor, resumed=given)
+        start = _plain_start(source, settings, given, rng)
+        return finish(source, settings, start, monitor, resumed=given)
     assert isinstance(rng, np.random.Generator)
-    monitor.stage, search = "search", Search(table, settings, rng, monitor)
+    monitor.stage, search = "search", Search(source, settings, rng, monitor)
     search.run()
-    return finish_search(table, search, monitor)[0]
+    return finish_search(source, search, monitor)[0]
 
 
 def fit_mixture(
-    table: Table, settings: Settings, given: Given, rng: Random, monitor: Monitor
+    source: Source, settings: Settings, given: Given, rng: Random, monitor: Monitor
 ) -> Fit:
     """Fit ``n_init`` times, and return the best."""
     n_init = settings.n_init if given.means is None and settings.max_iter else 1
@@ -105,15 +107,15 @@ def fit_mixture(
     best, best_merit = None, -math.inf
     for _ in range(n_init):
         try:
-            fit = _fit_once(table, settings, given, rng, monitor)
+            fit = _fit_once(source, settings, given, rng, monitor)
         except SingularCovarianceError:
-            if table.dtype != FLOAT32:
+            if source.dtype != FLOAT32:
                 raise
-            table = table.in_float64()  # rounding in float32 may be all that was wrong
-            fit = _fit_once(table, settings, given, rng, monitor)
+            source = source.in_float64()  # rounding in float32 may be all that was wrong
+            fit = _fit_once(source, settings, given, rng, monitor)
         merit = fit.history[-1] if fit.history else -math.inf
         if n_init > 1 and is_refereed:
-            merit -= collapse_penalty(fit, table)
+            merit -= collapse_penalty(fit, source)
         if best is None or merit > best_merit:
             best, best_merit = fit, merit
         if monitor.stopped:

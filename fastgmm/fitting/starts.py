@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from fastgmm.data.passes import accumulate
-from fastgmm.data.table import Random, Table
+from fastgmm.data.source import Random, Source
+from fastgmm.data.table import Table
 from fastgmm.kernels.seeding import kmeans_plus_plus
 from fastgmm.model.families import DIAG, Family
 from fastgmm.model.mixture import Densities
@@ -44,21 +45,21 @@ def random_seeds(sample: Table, k: int, rng: Random) -> np.ndarray:
 
 
 def kmeans(
-    sample: Table, seeds: np.ndarray, scale: np.ndarray, max_iter: int, tolerance: float
+    source: Source, seeds: np.ndarray, scale: np.ndarray, max_iter: int, tolerance: float
 ) -> np.ndarray:
     """Run Lloyd's algorithm from (B, K, D) seeds, until the squared shift is within tolerance."""
     densities = Densities.nearest_mean(DIAG, seeds, scale)
     for _ in range(max_iter):
         before = densities.means
-        densities = densities._replace(means=accumulate(sample, densities, hard=True).means)
+        densities = densities._replace(means=accumulate(source, densities, hard=True).means)
         if np.square((densities.means - before) / scale).sum() <= tolerance * len(seeds):
             break
     return densities.means
 
 
-def partition(table: Table, family: Family, means: np.ndarray, scale: np.ndarray) -> Statistics:
+def partition(source: Source, family: Family, means: np.ndarray, scale: np.ndarray) -> Statistics:
     """Return the statistics of the rows nearest to each of (B, K, D) means."""
-    return accumulate(table, Densities.nearest_mean(family, means, scale), hard=True)
+    return accumulate(source, Densities.nearest_mean(family, means, scale), hard=True)
 
 
 def random_responsibilities(
@@ -77,13 +78,21 @@ def random_responsibilities(
     )
     if family.shared:
         scatters = scatters.sum(axis=1, keepdims=True)
-    return Statistics(family, counts, means, scatters, np.zeros(1), sample.row_weight)
+    return parts[0]._replace(
+        counts=counts, means=means, scatters=scatters, row_weight=sample.row_weight
+    )
 
 
 def initial_statistics(
-    method: str, table: Table, sample: Table, family: Family, k: int, scale: np.ndarray, rng: Random
+    method: str,
+    source: Source,
+    sample: Table,
+    family: Family,
+    k: int,
+    scale: np.ndarray,
+    rng: Random,
 ) -> Statistics:
-    """Choose means on ``sample`` by one of `METHODS`, and share out ``table``'s rows."""
+    """Choose means on ``sample`` by one of `METHODS`, and share out ``source``'s rows."""
     if method == "random":
         return random_responsibilities(sample, family, k, scale, rng)
     if method == "random_from_data":
@@ -91,5 +100,5 @@ def initial_statistics(
     else:
         seeds = spread_seeds(sample, k, scale, 1, rng)
     if method == "kmeans":
-        return partition(table, family, kmeans(sample, seeds, scale, 100, 1e-4), scale)
-    return partition(table, family, seeds, scale).about(seeds)
+        return partition(source, family, kmeans(sample, seeds, scale, 100, 1e-4), scale)
+    return partition(source, family, seeds, scale).about(seeds)

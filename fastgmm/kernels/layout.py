@@ -48,6 +48,7 @@ class Outputs(NamedTuple):
     """Per-row results under a single model. An empty array is not wanted."""
 
     labels: np.ndarray  # (n_rows,)
+    confidences: np.ndarray  # (n_rows,): the responsibility of the best component
     log_densities: np.ndarray  # (n_rows,)
     components: np.ndarray  # (n_rows, K): responsibilities, or distances
 
@@ -175,6 +176,6 @@ def sweep_types(dtype: np.dtype) -> tuple[Any, ...]:
         types.NamedTuple([array_type(dtype)] * 2 + [types.intp] * 3, Rows),
         packed_type(dtype),
         PLAN_TYPE,
-        writable(Outputs, (np.intp, 1), (dtype, 1), (dtype, 2)),
+        writable(Outputs, (np.intp, 1), (dtype, 1), (dtype, 1), (dtype, 2)),
         writable(Workspace, (float, 3), (dtype, 2), (np.intp, 1)),
     )

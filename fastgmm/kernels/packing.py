@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numba import types
 
 from fastgmm.kernels.compiler import array_type, inner, kernel
 from fastgmm.kernels.host import PANEL
@@ -134,21 +135,19 @@ def pack_kernel(dtype: np.dtype) -> tuple[Callable[..., float], Any]:
 
 
 @kernel()
-def centre_kernel(dtype: np.dtype) -> tuple[Callable[..., float], Any]:
+def centre_kernel(dtype: np.dtype) -> tuple[Callable[..., bool], Any]:
     """Build the function that turns summed moments into means and centred scatters.
 
-    It returns the worst cancellation: the factor by which a variance shrank when the mean's
-    distance from the centre was taken out, or NaN if a moment is not finite.
+    It returns whether they are finite.
     """
-    resolution = 4 * float(np.finfo(dtype).eps)
 
     def centre(
         sums: np.ndarray, models: Packed, plan: Plan, means: np.ndarray, scatters: np.ndarray
-    ) -> float:
+    ) -> bool:
         d, n_components, width = plan.n_features, plan.n_components, plan.width
         dense, pooled = plan.scatter != DIAGONAL, plan.scatter == POOLED
         n_matrices, size = (1 if pooled else n_components), (d * d if dense else d)
-        worst = unsound = 0.0
+        unsound = 0.0
         for b in range(sums.shape[0]):
             counts = pointer(sums) + (b * plan.sums_size + COUNTS)
             firsts = counts + n_components
@@ -164,7 +163,6 @@ def centre_kernel(dtype: np.dtype) -> tuple[Callable[..., float], Any]:
                     low, row = (0, i * d) if dense else (i, 0)
                     for j in range(low, i + 1):
                         scatter[row + j] = second[(i * width if dense else 0) + j]
-                    removed = 0.0
                     for k in range(c, n_components if pooled else c + 1):
                         first, point = firsts + k * width, centres + k * width
                         step = first[i] / counts[k] if counts[k] > 0 else 0.0
@@ -172,19 +170,48 @@ def centre_kernel(dtype: np.dtype) -> tuple[Callable[..., float], Any]:
                         lever = first[i] if pooled else 0.0  # see `tile_moments`
                         for j in range(low, i + 1):
                             scatter[row + j] -= step * first[j] + lever * point[j]
-                        if abs(step) > resolution * (abs(point[i]) + abs(origin[i])):
-                            removed += step * first[i]
                     unsound += 0.0 * scatter[row + i]
                     if scatter[row + i] < 0:
                         scatter[row + i] = 0.0
-                    if removed > worst * scatter[row + i]:
-                        worst = removed / scatter[row + i]
                 # Mirrored in strips, since a whole column would evict itself from the cache.
                 for strip in range(0, d if dense else 0, 8):
                     for i in range(strip, d):
                         for j in range(strip, min(strip + 8, i)):
                             scatter[j * d + i] = scatter[i * d + j]
-        return worst + unsound
+        return unsound == 0
 
     outputs = [array_type(float, ndim, readonly=False) for ndim in (3, 4)]
     return centre, (array_type(float, 2), packed_type(dtype), PLAN_TYPE, *outputs)
+
+
+@kernel()
+def cancellation_kernel() -> tuple[Callable[..., float], Any]:
+    """Build the function that says how many digits centring has cost some statistics.
+
+    It returns the largest factor by which a variance shrank when its mean's distance from the
+    centre was taken out. A distance within ``resolution`` of the values counts as none.
+    """
+
+    def cancellation(
+        counts: np.ndarray,
+        means: np.ndarray,
+        scatters: np.ndarray,
+        centres: np.ndarray,
+        resolution: float,
+    ) -> float:
+        n_models, n_matrices, d, columns = scatters.shape
+        sharing, worst = counts.shape[1] // n_matrices, 0.0
+        for c in range(n_models * n_matrices):
+            for j in range(d):
+                removed = 0.0
+                for k in range(c * sharing, (c + 1) * sharing):
+                    centre = pointer(centres)[k * d + j]
+                    step = pointer(means)[k * d + j] - centre
+                    if abs(step) > resolution * abs(centre):
+                        removed += pointer(counts)[k] * step * step
+                left = pointer(scatters)[(c * d + j) * columns + (j if columns > 1 else 0)]
+                if removed > worst * left:
+                    worst = removed / left
+        return worst
+
+    return cancellation, (*[array_type(float, ndim) for ndim in (2, 3, 4, 3)], types.float64)

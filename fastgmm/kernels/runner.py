@@ -31,7 +31,9 @@ _SUMS_BYTES, _COPY_BYTES = 2**25, 2**23  # in one wave
 @cache
 def no_outputs(dtype: np.dtype) -> Outputs:
     """Return outputs of which none is wanted."""
-    return Outputs(np.empty(0, np.intp), np.empty(0, dtype), np.empty((0, 0), dtype))
+    return Outputs(
+        np.empty(0, np.intp), np.empty(0, dtype), np.empty(0, dtype), np.empty((0, 0), dtype)
+    )
 
 
 def _flatten(matrix: np.ndarray, weights: np.ndarray | None) -> Rows:
@@ -120,13 +122,13 @@ class Sweep:
         run_workers(self._kernel, args, self._workers, self._driver)
         fold_kernel()(sums, self.totals)
 
-    def moments(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-        """Return counts, means, centred scatters, and the worst cancellation in centring them."""
+    def moments(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, bool]:
+        """Return counts, means, centred scatters, and whether they are finite."""
         n_models, k, d = len(self.totals), self.plan.n_components, self.plan.n_features
         matrices = 1 if self.plan.scatter == POOLED else k
         means = np.empty((n_models, k, d))
         scatters = np.empty((n_models, matrices, d, 1 if self.plan.scatter == DIAGONAL else d))
-        loss = unchecked(centre_kernel(self.dtype))(
+        finite = unchecked(centre_kernel(self.dtype))(
             self.totals, self.packed, self.plan, means, scatters
         )
-        return self.totals[:, COUNTS : COUNTS + k].copy(), means, scatters, loss
+        return self.totals[:, COUNTS : COUNTS + k].copy(), means, scatters, finite

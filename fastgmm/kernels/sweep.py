@@ -114,15 +114,16 @@ def sweep_kernel(dtype: np.dtype, scatter: int) -> tuple[Callable[..., None], An
                     whiten(tile, means, factors, gains, weighted, centred, n, plan)
                     euclidean_distances(weighted, means, factors, gains, table, n, plan)
 
+                if plan.assignment != SOFT or out.labels.size:
+                    choose_best(table, weights, per_row, sums, n, plan)
+                    for t in range(count if out.labels.size else 0):
+                        pointer(out.labels)[start + t] = per_row[t]
                 if plan.assignment == SOFT:
                     cutoff = moment_cutoff if plan.moments else underflow
                     normalise(table, weights, per_row, scales, sums, cutoff, n, plan)
-                else:
-                    choose_best(table, weights, per_row, sums, n, plan)
 
-                if out.labels.size:
-                    for t in range(count):
-                        pointer(out.labels)[start + t] = per_row[t]
+                for t in range(count if out.confidences.size else 0):
+                    pointer(out.confidences)[start + t] = scales[t]  # the best term is now 1
                 if out.log_densities.size:
                     shift = pointer(models.shifts)[model]
                     for t in range(count):

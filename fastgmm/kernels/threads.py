@@ -7,6 +7,7 @@ when two threads enter it, so there the same workers run on short-lived Python t
 import os
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -43,6 +44,18 @@ def count_threads(n_jobs: int | None) -> int:
     if outer_level.isdecimal() and int(outer_level) > 0:
         available = min(available, int(outer_level))
     return available if n_jobs is None else max(available + 1 + n_jobs, 1)
+
+
+def thread_counter(n_jobs: int | None) -> Callable[[], int]:
+    """Put off `count_threads`, which takes longer than a small call that never asks."""
+    counted: list[int] = []
+
+    def threads() -> int:
+        if not counted:
+            counted.append(count_threads(n_jobs))
+        return counted[0]
+
+    return threads
 
 
 def may_start_pool() -> bool:

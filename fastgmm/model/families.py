@@ -5,6 +5,7 @@ one matrix and K otherwise, and E is 1 if only the diagonal is kept and D otherw
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,10 @@ class Family:
     name: str
     scatter: int
     isotropic: bool = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Stay one object in each process, as families are compared by identity."""
+        return family_named, (self.name,)
 
     @property
     def diagonal(self) -> bool:
@@ -77,3 +82,8 @@ TIED = Family("tied", layout.POOLED)
 DIAG = Family("diag", layout.DIAGONAL)
 SPHERICAL = Family("spherical", layout.DIAGONAL, isotropic=True)
 FAMILIES = {family.name: family for family in (FULL, TIED, DIAG, SPHERICAL)}
+
+
+def family_named(name: str) -> Family:
+    """Return the family that ``covariance_type`` names."""
+    return FAMILIES[name]

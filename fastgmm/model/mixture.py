@@ -97,6 +97,18 @@ class Mixture(NamedTuple):
         """Return some of the B models."""
         return Mixture(self.family, *(array[models] for array in self.arrays))
 
+    def reordered(self, order: np.ndarray) -> "Mixture":
+        """Return the models with their components in another order."""
+        covariances = self.covariances if self.family.shared else self.covariances.take(order, 1)
+        moved = self.weights.take(order, 1), self.means.take(order, 1)
+        return Mixture(self.family, *moved, covariances)
+
+    def as_statistics(self, counts: np.ndarray, row_weight: float) -> Statistics:
+        """Return the statistics of (B, K) rows that have exactly each component's moments."""
+        masses = counts.sum(axis=1, keepdims=True) if self.family.shared else counts
+        scatters, nothing = masses[..., None, None] * self.covariances, np.zeros(len(counts))
+        return Statistics(self.family, counts, self.means, scatters, nothing, row_weight, nothing)
+
     def relax(self, family: Family) -> "Mixture":
         """Return the same distributions as members of a family that contains this one."""
         if family is self.family:
@@ -125,7 +137,7 @@ def estimate(statistics: Statistics, ridge: Ridge, previous: Mixture | None = No
     A starved component keeps the mean and covariance that it has in ``previous``. Without one, it
     takes its placeholder mean and the floor.
     """
-    family, counts, centroids, scatters, _, row_weight = statistics
+    family, counts, centroids, scatters, _, row_weight, _ = statistics
     if previous is None:
         means, covariances = centroids.copy(), np.empty(scatters.shape)
         covariances[...] = family.from_variances(ridge.floor)

@@ -6,6 +6,8 @@ import numpy as np
 
 from fastgmm.model.families import Family
 
+_NO_ENTROPY = np.zeros(1)
+
 
 class Statistics(NamedTuple):
     """What a pass over weighted rows found under each of B models, in float64."""
@@ -16,12 +18,22 @@ class Statistics(NamedTuple):
     scatters: np.ndarray  # (B, C, D, E), about those means
     log_likelihood: np.ndarray  # (B,)
     row_weight: float  # what counts as one row: 1, or the mean weight if that is less
+    entropy: np.ndarray = _NO_ENTROPY  # (B,), of the responsibilities
+
+    @classmethod
+    def of_nothing(cls, family: Family, means: np.ndarray) -> "Statistics":
+        """Return the statistics of no rows, with (B, K, D) ``means`` as placeholders."""
+        n_models, k, d = means.shape
+        counts, scatters = np.zeros((n_models, k)), np.zeros((n_models, *family.shape(k, d)))
+        return cls(family, counts, means, scatters, np.zeros(n_models), 1.0, np.zeros(n_models))
 
     def select(self, models: slice | np.ndarray) -> "Statistics":
         """Return the statistics of some of the B models."""
-        arrays = self.counts, self.means, self.scatters, self.log_likelihood
-        counts, means, scatters, log_likelihood = (array[models] for array in arrays)
-        return Statistics(self.family, counts, means, scatters, log_likelihood, self.row_weight)
+        arrays = self.counts, self.means, self.scatters, self.log_likelihood, self.entropy
+        counts, means, scatters, likelihood, entropy = (array[models] for array in arrays)
+        return Statistics(
+            self.family, counts, means, scatters, likelihood, self.row_weight, entropy
+        )
 
     def _spread(self, masses: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         """Return the scatter, (B, C, D, E), of one point mass for each component."""
@@ -33,6 +45,12 @@ class Statistics(NamedTuple):
         """Return the statistics for a fit whose means are held at ``points``."""
         scatters = self.scatters + self._spread(self.counts, self.means - points)
         return self._replace(means=points, scatters=scatters)
+
+    def less(self, variances: np.ndarray) -> "Statistics":
+        """Return the statistics with (D,) variances, which a ridge put in, taken out."""
+        masses = self.counts.sum(axis=1, keepdims=True) if self.family.shared else self.counts
+        ridge = masses[..., None, None] * self.family.from_variances(variances)
+        return self._replace(scatters=self.scatters - ridge)
 
     def joined(self) -> "Statistics":
         """Return the statistics of all rows as one component."""
@@ -57,4 +75,5 @@ class Statistics(NamedTuple):
             self.scatters + other.scatters + self._spread(self.counts * share, gap),
             self.log_likelihood + other.log_likelihood,
             min(self.row_weight, other.row_weight),
+            self.entropy + other.entropy,
         )

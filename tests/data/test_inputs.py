@@ -11,6 +11,7 @@ import scipy.sparse
 
 from fastgmm import GaussianMixture, MultivariateNormal
 from fastgmm.data import table as table_module
+from fastgmm.data.source import Request
 from fastgmm.data.table import Table
 from tests.helpers import assert_close, fit_quietly, parameters, problem, textbook, two_groups
 
@@ -181,7 +182,9 @@ def test_columns_are_matched_by_name():
 def test_samples_follow_the_weights():
     weights = np.zeros(600_000)
     weights[:100_000], weights[-100_000:] = 1, 3
-    rows, repeats = Table.open(np.zeros((600_000, 1)), weights).draw(1000, np.random.default_rng(0))
+    rows, _, repeats = Table.open(np.zeros((600_000, 1)), Request(weights)).draw(
+        1000, np.random.default_rng(0)
+    )
     assert weights[rows].min() > 0
     assert repeats[rows < 100_000].sum() == 250
     assert repeats.sum() == 1000

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from fastgmm import GaussianMixture
 from fastgmm.data.passes import accumulate
+from fastgmm.data.source import Request
 from fastgmm.data.table import Table
 from fastgmm.model.mixture import Mixture
 from tests import reference
@@ -22,9 +23,9 @@ problems = st.builds(
 )
 
 
-def statistics(X, model, **kwargs):
+def statistics(X, model, sample_weight=None):
     densities = GaussianMixture.from_parameters(*model)._densities()
-    return accumulate(Table.open(X, **kwargs), densities)
+    return accumulate(Table.open(X, Request(sample_weight)), densities)
 
 
 def arrays(found):

@@ -1,0 +1,30 @@
+"""Setting computed columns beside the kept columns of a chunk."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+
+def as_frame(chunk: Any, keep: Sequence[str], columns: dict[str, np.ndarray]) -> Any:
+    """Return a frame of the chunk's own kind. A pandas frame keeps its index."""
+    import narwhals.stable.v2 as nw
+
+    frame = nw.from_native(chunk, eager_only=True)
+    added = [
+        nw.new_series(name, values, backend=frame.implementation)
+        for name, values in columns.items()
+    ]
+    # With no column at all, a frame would forget its length.
+    anchor = list(keep) or frame.columns[:1]
+    return frame[:, anchor].with_columns(added).select([*keep, *columns]).to_native()
+
+
+def as_arrow(chunk: Any, keep: Sequence[str], columns: dict[str, np.ndarray]) -> Any:
+    """Return an Arrow batch."""
+    import pyarrow as pa
+
+    kept = {name: chunk[name] for name in keep}
+    if kept and not isinstance(chunk, pa.RecordBatch):
+        kept = {name: pa.chunked_array(pa.table(kept)[name]).combine_chunks() for name in keep}
+    return pa.RecordBatch.from_pydict(kept | columns)

@@ -1,0 +1,128 @@
+"""Partitions that this process reads itself: the common part of files and streams."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastgmm.data import annotations
+from fastgmm.data.partitioned import Job, Partitioned, Tally, Weighted
+from fastgmm.data.read_ahead import read_ahead
+from fastgmm.data.source import ColumnsTask, RowTask, Task, combine, combine_all
+from fastgmm.data.table import Table
+
+_CHUNKS_AHEAD = 16  # of each thread's per-row results: about one partition of a file
+
+
+class Partition(NamedTuple):
+    """A replayable series of chunks."""
+
+    read: Callable[[], Iterable[Any]]
+    locate: Callable[[int], str]
+
+
+def _with_weights(chunks: Iterable[Any], weights: np.ndarray, start: int) -> Iterator[Weighted]:
+    for chunk in chunks:
+        if isinstance(chunk, Weighted):
+            raise ValueError("X's batches carry weights, so sample_weight must be None.")
+        stop = start + len(chunk)
+        if weights.ndim and stop > len(weights):
+            raise ValueError(f"sample_weight has {len(weights):,} values, and X has more rows.")
+        yield Weighted(chunk, weights[start:stop] if weights.ndim else weights)
+        start = stop
+
+
+class Local(Partitioned):
+    """Each thread takes a partition, which it reads and computes a chunk at a time."""
+
+    _reads_ahead = True  # whether chunks may be read on other threads than the caller's
+
+    @abstractmethod
+    def _partitions(self) -> list[Partition]: ...
+
+    def _each(self, task: Task, work: Callable[..., Iterator[Any]], depth: int) -> Iterator[Any]:
+        """Chain ``work(job, index, chunks, locate)`` over the partitions."""
+        partitions, threads = self._partitions(), self.threads()
+        workers = max(min(threads, len(partitions)), 1)
+        job, weights = self._job(task, threads // workers), self._weights()
+
+        def series(index: int) -> Iterator[Any]:
+            chunks = partitions[index].read()
+            if self._reads_ahead and workers < threads:
+                chunks = read_ahead([chunks], 1, 2)
+            if weights is not None:
+                chunks = _with_weights(chunks, weights, job.first_rows.get(index, 0))
+            yield from work(job, index, chunks, partitions[index].locate)
+
+        each = map(series, range(len(partitions)))
+        return chain.from_iterable(each) if workers == 1 else read_ahead(each, workers, depth)
+
+    def _weights(self) -> np.ndarray | None:
+        weights = self._request.weights
+        return None if weights is None or isinstance(weights, str) else np.asarray(weights)
+
+    def _run(self, task: Task) -> Tally | None:
+        def work(job: Job, index: int, chunks: Iterable[Any], locate: Any) -> Iterator[Any]:
+            # Chunks are reported one by one, so that progress shows and Ctrl-C is heard.
+            found = None
+            for table in job.tables(index, chunks, locate):
+                found = combine(found, job.on(table))
+                yield table.n_rows
+            yield Tally.of(index, found)
+
+        def tallies() -> Iterator[Tally]:
+            done = 0
+            for item in self._each(task, work, 0):
+                if isinstance(item, Tally):
+                    yield item
+                elif self.on_wave is not None:
+                    self.on_wave(done := done + item)
+
+        tally, weights = combine_all(tallies()), self._weights()
+        n_rows = tally.census.n_rows if tally else 0
+        if weights is not None and weights.ndim and len(weights) != n_rows:
+            raise ValueError(f"sample_weight has {len(weights):,} values for {n_rows:,} rows.")
+        return tally
+
+    def _map(self, task: Task, depth: int = _CHUNKS_AHEAD) -> Iterator[Any]:
+        """Yield the task's result on each table, in order."""
+
+        def work(job: Job, *partition: Any) -> Iterator[Any]:
+            return map(task, job.tables(*partition))
+
+        return self._each(task, work, depth)
+
+    def steps(self) -> Iterator[Table]:
+        """Yield the chunks."""
+        for table in self._map(lambda table: table, depth=2):
+            table.threads, table.sweep = self.threads, None
+            yield table
+
+    def per_row(self, task: RowTask, name: str) -> np.ndarray:
+        """Return one array."""
+        if self._known.sizes is None:
+            return np.concatenate([task(self._no_rows()), *self._map(task)])
+        empty = task(self._no_rows())
+        out, done = np.empty((sum(self._known.sizes.values()), *empty.shape[1:]), empty.dtype), 0
+        for values in self._map(task):
+            out[done : done + len(values)] = values
+            done += len(values)
+        return out
+
+    def annotate(self, task: ColumnsTask) -> Any:
+        """Return a reader of Arrow batches, of which only the first has been computed."""
+        import pyarrow
+
+        batches = self._map(partial(_annotated, task))
+        if (first := next(batches, None)) is None:
+            nothing = {name: pyarrow.nulls(0) for name in self._request.keep or ()}
+            first = pyarrow.RecordBatch.from_pydict(nothing | task(self._no_rows()))
+        later = (b if b.schema == first.schema else b.cast(first.schema) for b in batches)
+        return pyarrow.RecordBatchReader.from_batches(first.schema, chain([first], later))
+
+
+def _annotated(task: ColumnsTask, table: Table) -> Any:
+    return annotations.as_arrow(table.origin, table.keep, task(table))

@@ -1,0 +1,131 @@
+"""Dask arrays and data frames, on whatever scheduler is current."""
+
+from typing import Any
+
+import dask
+import numpy as np
+
+from fastgmm.data import annotations
+from fastgmm.data.partitioned import Opener, Partitioned, Tally, Weighted, locate_in_partition
+from fastgmm.data.source import ColumnsTask, Request, RowTask, Task, combine_all
+
+_FAN_IN = 8  # of the tree that merges tallies. Its shape is fixed, so results are too
+
+
+class _Parcel:
+    """Hides a value from Dask, which would search its tuples for tasks and rebuild them."""
+
+    def __init__(self, content: Any) -> None:
+        self.content = content
+
+
+def _run(job: _Parcel, index: int, rows: Any, weights: Any = None) -> _Parcel:
+    chunk = rows if weights is None else Weighted(rows, weights)
+    return _Parcel(job.content.run(index, [chunk]))
+
+
+def _merge(*tallies: _Parcel) -> _Parcel:
+    return _Parcel(combine_all(tally.content for tally in tallies))
+
+
+class _RowFunction:
+    """What Dask maps over blocks for per-row results."""
+
+    def __init__(self, task: Task, opener: Opener, name: str = "") -> None:
+        self._task, self._opener, self._name = task, opener, name
+
+    def _values(self, chunk: Any, index: int) -> Any:
+        return self._task(self._opener.open(chunk, locate_in_partition(index)))
+
+    def on_block(self, block: np.ndarray, block_id: tuple[int, ...] = (0,)) -> np.ndarray:
+        return self._values(block, block_id[0])
+
+    def on_frame(self, frame: Any, partition_info: Any = None) -> Any:
+        """Return annotations, or one result as a series or a frame with the rows' index."""
+        import pandas as pd
+
+        values = self._values(frame, partition_info["number"] if partition_info else 0)
+        if isinstance(values, dict):
+            return annotations.as_frame(frame, self._opener.keep, values)
+        if values.ndim == 1:
+            return pd.Series(values, frame.index, name=self._name)
+        return pd.DataFrame(values, frame.index, self._opener.columns if not self._name else None)
+
+    def annotate_block(self, block: np.ndarray, index: int) -> Any:
+        import pandas as pd
+
+        return pd.DataFrame(self._values(block, index))
+
+
+class OnDask(Partitioned):
+    """Each block of whole rows is a partition."""
+
+    def __init__(self, X: Any, request: Request) -> None:
+        self._is_frame = hasattr(X, "columns")
+        if self._is_frame:
+            columns = request.features_among(list(X.columns))
+            roles = [*columns, *filter(None, [request.weight_column]), *(request.keep or ())]
+            X = X[list(dict.fromkeys(roles))]  # so that Dask reads no other column
+            head = X._meta
+        else:
+            request.require_no_names()
+            columns, head = None, np.empty((0, *X.shape[1:]), X.dtype)
+            X = X.rechunk({1: -1}) if X.ndim == 2 else X
+        super().__init__(head, columns, request)
+        self._X = X
+        self._blocks: list[tuple[Any, Any]] = []
+        # The scheduler owns the cores, and gives a task one of them.
+        self._n_jobs = 1 if request.n_jobs is None else request.n_jobs
+        if not self._is_frame and not np.isnan(X.shape[0]):
+            self._know_sizes(X.chunks[0])
+
+    def _weight_blocks(self, count: int) -> list[Any]:
+        weights, X = self._request.weights, self._X
+        if weights is None or isinstance(weights, str) or np.isscalar(weights):
+            return [None if isinstance(weights, str) else weights] * count
+        if self._is_frame:
+            raise ValueError("For a Dask data frame, sample_weight must be the name of a column.")
+        import dask.array
+
+        weights = dask.array.asarray(weights)
+        if np.isnan(X.shape[0]) and weights.numblocks == (count,):
+            return list(weights.to_delayed())
+        if weights.shape != X.shape[:1]:
+            raise ValueError(f"sample_weight has shape {weights.shape}, but X has {X.shape}.")
+        return list(weights.rechunk(X.chunks[:1]).to_delayed())
+
+    def _run(self, task: Task) -> Tally:
+        if not self._blocks:
+            rows = self._X.to_delayed() if self._is_frame else self._X.to_delayed().ravel()
+            self._blocks = list(zip(rows, self._weight_blocks(len(rows)), strict=True))
+        sent = dask.delayed(_Parcel(self._job(task, self._n_jobs)), traverse=False)
+        level = [dask.delayed(_run)(sent, i, *block) for i, block in enumerate(self._blocks)]
+        while len(level) > 1:
+            groups = range(0, len(level), _FAN_IN)
+            level = [dask.delayed(_merge)(*level[i : i + _FAN_IN]) for i in groups]
+        return level[0].compute().content
+
+    def _map_frame(self, function: _RowFunction) -> Any:
+        return self._X.map_partitions(function.on_frame, meta=function.on_frame(self._X._meta))
+
+    def per_row(self, task: RowTask, name: str) -> Any:
+        """Return a lazy array, series or frame."""
+        function = _RowFunction(task, self._opener(self._n_jobs), name)
+        if self._is_frame:
+            return self._map_frame(function)
+        empty = task(self._no_rows())
+        chunks = (self._X.chunks[0], *((size,) for size in empty.shape[1:]))
+        drop_axis = 1 if empty.ndim == 1 else None
+        return self._X.map_blocks(function.on_block, chunks=chunks, drop_axis=drop_axis, meta=empty)
+
+    def annotate(self, task: ColumnsTask) -> Any:
+        """Return a lazy frame."""
+        function = _RowFunction(task, self._opener(self._n_jobs))
+        if self._is_frame:
+            return self._map_frame(function)
+        import dask.dataframe
+
+        blocks = enumerate(self._X.to_delayed().ravel())
+        frames = [dask.delayed(function.annotate_block)(block, i) for i, block in blocks]
+        meta = function.annotate_block(np.empty((0, self.n_features), self._X.dtype), 0)
+        return dask.dataframe.from_delayed(frames, meta=meta)

@@ -1,0 +1,253 @@
+"""Rows that come in partitions, each a series of chunks: files, streams, Dask and Spark.
+
+A subclass says how a `Job` gets to the partitions. Counting, sampling and checking are shared.
+"""
+
+import copy
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastgmm.data.readers import FLOAT64, ArrayReader, open_reader
+from fastgmm.data.shortlist import Picked, Shortlist
+from fastgmm.data.source import Census, Random, Request, Source, Task, combine, combine_all
+from fastgmm.data.table import Table
+from fastgmm.kernels.threads import thread_counter
+
+
+class Weighted(NamedTuple):
+    """A chunk whose weights are not among its columns."""
+
+    rows: Any
+    weights: Any
+
+
+class Opener(NamedTuple):
+    """Turns chunks into tables. It travels to the workers."""
+
+    columns: list[Any] | None  # the features, if the chunks are frames
+    n_features: int
+    dtype: np.dtype  # the least precision in which to compute
+    weight_column: str | None
+    marginalize: bool
+    keep: Sequence[str]
+    n_jobs: int | None
+
+    def open(self, chunk: Any, locate: Callable[[int], str]) -> Table:
+        """Return the table of one chunk."""
+        chunk, weights = chunk if isinstance(chunk, Weighted) else (chunk, None)
+        reader = open_reader(chunk, None if isinstance(chunk, np.ndarray) else self.columns, locate)
+        if self.weight_column is not None:
+            column = open_reader(chunk, [self.weight_column], locate)
+            weights = column.read(0, column.shape[0], FLOAT64)[:, 0]
+        table = Table(reader, weights, thread_counter(self.n_jobs), self.marginalize)
+        if table.n_rows and table.n_features != self.n_features:
+            raise ValueError(
+                f"X has {table.n_features} features from {locate(0)} on, "
+                f"and {self.n_features} before."
+            )
+        table.dtype = np.promote_types(table.dtype, self.dtype)
+        table.origin, table.keep = chunk, self.keep
+        return table
+
+
+def _locate_after(locate: Callable[[int], str], start: int, row: int) -> str:
+    return locate(start + row)
+
+
+def locate_in_partition(index: int) -> Callable[[int], str]:
+    """Return the function that names a row of a numbered partition."""
+    return f"partition {index}, row {{}}".format
+
+
+class Tally(NamedTuple):
+    """What a pass found in some partitions."""
+
+    sizes: dict[int, int]  # each one's number of rows
+    census: Census
+    value: Any  # the task's
+
+    @classmethod
+    def of(cls, index: int, found: tuple[Census, Any] | None) -> "Tally":
+        """Return one partition's tally, from the combined results of `Job.on`."""
+        census, value = found or (Census(), None)
+        return cls({index: census.n_rows}, census, value)
+
+    def merge(self, later: "Tally") -> "Tally":
+        """Return the tally of both."""
+        self.sizes.update(later.sizes)  # in place, which is quick, and harmless if done again
+        return Tally(self.sizes, *combine(self[1:], later[1:]))
+
+
+class Job(NamedTuple):
+    """One pass, as a worker sees it."""
+
+    task: Task
+    opener: Opener
+    first_rows: dict[int, int]  # of each partition, once they are known
+
+    def tables(
+        self, index: int, chunks: Iterable[Any], locate: Callable[[int], str]
+    ) -> Iterator[Table]:
+        """Yield the tables of one partition. ``locate`` names a row of the partition."""
+        done, sweep = 0, None
+        for chunk in chunks:
+            table = self.opener.open(chunk, partial(_locate_after, locate, done))
+            table.first_row, table.sweep = self.first_rows.get(index, 0) + done, sweep
+            yield table
+            done, sweep = done + table.n_rows, table.sweep
+
+    def on(self, table: Table) -> tuple[Census, Any]:
+        """Count one table, and run the task on it."""
+        return table.census, table.reduce(self.task)
+
+    def run(self, index: int, chunks: Iterable[Any]) -> Tally:
+        """Run the task on a numbered partition."""
+        tables = self.tables(index, chunks, locate_in_partition(index))
+        return Tally.of(index, combine_all(map(self.on, tables)))
+
+
+def _count_only(table: Table) -> None:
+    return None
+
+
+def offer_at_random(seed: int, shortlist: Shortlist, table: Table) -> None:
+    """Offer a table's rows for a priority sample (Duffield, Lund and Thorup, 2007).
+
+    A row's random number follows from its position, so the sample does not depend on the chunks.
+    """
+    keys = np.random.Generator(np.random.PCG64(seed).advance(table.first_row)).random(table.n_rows)
+    if table.weights is not None:
+        with np.errstate(divide="ignore", over="ignore"):
+            keys /= table.weights.take(slice(None))
+    if len(found := shortlist.contenders(keys)):
+        shortlist.add(keys[found], table.pick(found))
+
+
+def _shortlist_at_random(seed: int, size: int, limit: float, table: Table) -> Shortlist:
+    shortlist = Shortlist(size, limit)
+    offer_at_random(seed, shortlist, table)
+    return shortlist
+
+
+class _Known:
+    """What is known of the rows so far."""
+
+    sizes: dict[int, int] | None = None
+    census: Census | None = None
+
+
+class Partitioned(Source):
+    """A source whose rows are dear to reach, so that all samples come from one pool."""
+
+    _pool: tuple[np.ndarray, Table] | None = None
+    _seed = 0
+
+    def __init__(self, head: Any, columns: list[Any] | None, request: Request) -> None:
+        """``head`` is a chunk that shows the width and the precision."""
+        reader = open_reader(head, columns)
+        self.names, self.dtype, self.marginalize = reader.names, reader.dtype, request.marginalize
+        self.n_features = reader.shape[1] or request.n_features or 0
+        self.threads, self._request = thread_counter(request.n_jobs), request
+        # Filled in place, so that a copy in another precision shares what a pass has found.
+        self._columns, self._known = columns, _Known()
+
+    def _opener(self, n_jobs: int | None) -> Opener:
+        request = self._request
+        shape = self._columns, self.n_features, self.dtype
+        return Opener(*shape, request.weight_column, self.marginalize, request.keep or (), n_jobs)
+
+    def _job(self, task: Task, n_jobs: int | None) -> Job:
+        sizes = self._known.sizes or {}
+        first_rows = dict(zip(sizes, accumulate(sizes.values(), initial=0), strict=False))
+        return Job(task, self._opener(n_jobs), first_rows)
+
+    def _know_sizes(self, sizes: Iterable[int]) -> None:
+        """Record the partitions' sizes, which without weights saves the pass that counts them."""
+        self._known.sizes = dict(enumerate(sizes))
+        if self._request.weights is None:
+            n_rows = sum(self._known.sizes.values())
+            self._known.census = Census(n_rows, n_rows, float(n_rows))
+
+    def _no_rows(self) -> Table:
+        """Return a table on which a task shows the shape and the type of its results."""
+        return self.with_rows(np.empty((0, self.n_features), self.dtype), None)
+
+    @abstractmethod
+    def _run(self, task: Task) -> Tally | None:
+        """Run a task's `_job` on every partition, and merge the tallies in order."""
+
+    def reduce(self, task: Task) -> Any:
+        """Make a pass, which also counts the rows."""
+        sizes, census, value = self._run(task) or Tally({}, Census(), None)
+        if (before := self._known.census) is None:
+            self._known.sizes, self._known.census = sizes, census
+        elif census[:2] != before[:2] or not math.isclose(census[2], before[2]):
+            raise ValueError(
+                f"X changed between passes: it had {before.n_rows:,} rows of total weight "
+                f"{before.total_weight:,g}, and now has {census.n_rows:,} of weight "
+                f"{census.total_weight:,g}. A fit must be able to read the same rows again."
+            )
+        return value
+
+    @property
+    def census(self) -> Census:
+        """The count of the rows, which takes a pass if none has been made."""
+        if self._known.census is None:
+            self.reduce(_count_only)
+        assert self._known.census is not None
+        return self._known.census
+
+    def with_rows(self, rows: np.ndarray, weights: np.ndarray | None) -> Table:
+        """Return a table of other rows, on this machine's threads."""
+        return Table(ArrayReader(rows), weights, self.threads, self.marginalize)
+
+    def in_float64(self) -> "Partitioned":
+        """Return the same rows, to be computed in float64."""
+        source = copy.copy(self)
+        source.dtype = FLOAT64
+        return source
+
+    def for_fitting(self, sample_rows: int, rng: Random) -> Source:
+        """Return all rows as a table if the pool can hold them, as passes are then far cheaper."""
+        # From a copy, so that such a table is fitted just as it would be from memory.
+        self.pooled_rows, self._seed = sample_rows, int(copy.deepcopy(rng).random() * 2**53)
+        self._survey()
+        self.require_rows()
+        if self.n_weighted > sample_rows:
+            return self
+        table = self._pooled()[1]
+        table.names = self.names
+        return table
+
+    def _survey(self) -> None:
+        """Let a source that must read its rows to count them fill the pool in the same pass."""
+
+    def _pooled(self) -> tuple[np.ndarray, Table]:
+        """Return the pool's positions and rows."""
+        if self._pool is None:
+            size = self.pooled_rows
+            # Only rows that are likely to be among the first `size` leave their partition.
+            limit = 1.05 * size / self.total_weight if self.n_weighted > size else math.inf
+            self._fill_pool(self.reduce(partial(_shortlist_at_random, self._seed, size, limit)))
+        assert self._pool is not None
+        return self._pool
+
+    def _fill_pool(self, shortlist: Shortlist) -> None:
+        if (picked := shortlist.picked()) is not None:
+            positions, rows, weights = picked
+            assert weights is not None
+            if shortlist.limit < math.inf:  # a row that was sure to be drawn stands for several
+                weights = np.maximum(weights * shortlist.limit, 1.0)
+            self._pool = positions, self.with_rows(rows, None if (weights == 1).all() else weights)
+
+    def draw(self, size: int, rng: Random) -> Picked:
+        """Draw from the pool."""
+        positions, pool = self._pooled()
+        picked = pool.draw(size, rng)
+        return picked._replace(positions=positions[picked.positions])
