@@ -1,7 +1,7 @@
 """Spark DataFrames, through ``mapInArrow``, which Spark Connect has too."""
 
 import pickle
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -79,6 +79,18 @@ def _annotate(job: Job, batches: Iterable[Any]) -> Iterator[Any]:
         yield annotations.as_arrow(table.origin, table.keep, job.task(table))
 
 
+def _under_names(
+    names: list[str], function: Callable[..., Iterator[Any]], batches: Iterable[Any]
+) -> Iterator[Any]:
+    return function(batch.rename_columns(names) for batch in batches)
+
+
+def _map_in_arrow(frame: Any, function: Callable[..., Iterator[Any]], schema: Any) -> Any:
+    """Call ``mapInArrow``, which would read a dot in a column's name as a path."""
+    numbered = frame.toDF(*(f"c{number}" for number in range(len(frame.columns))))
+    return numbered.mapInArrow(partial(_under_names, frame.columns, function), schema)
+
+
 def _column(name: str) -> Any:
     """Refer to a column by a name that may hold dots or backticks."""
     return functions.col("`" + name.replace("`", "``") + "`")
@@ -131,7 +143,7 @@ class OnSpark(Partitioned):
         return self._X.select(*columns, *([] if self._rows is None else [self._rows]))
 
     def _run(self, task: Task) -> Tally | None:
-        tallies = self._frame.mapInArrow(partial(_run, self._job(task, self._n_jobs)), _TALLIES)
+        tallies = _map_in_arrow(self._frame, partial(_run, self._job(task, self._n_jobs)), _TALLIES)
         if (count := len(self._known.sizes or ())) > _MOST_TALLIES:
             group = functions.floor(tallies["first"] / int(count**0.5)).alias("part")
             tallies = tallies.select("*", group).groupBy("part").applyInArrow(_merge, _TALLIES)
@@ -145,7 +157,7 @@ class OnSpark(Partitioned):
             raise ValueError(f"X already has a column {clashes[0]!r}. Rename or drop it.")
         schema = types.StructType([*(self._X.schema[name] for name in keep), *added])
         job = Job(task, self._opener(self._n_jobs)._replace(keep=keep), {})
-        return self._select(keep).mapInArrow(partial(_annotate, job), schema)
+        return _map_in_arrow(self._select(keep), partial(_annotate, job), schema)
 
     def per_row(self, task: RowTask, name: str) -> Any:
         """Return the frame with one more column, as Spark has no row order to join on."""
