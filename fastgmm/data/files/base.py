@@ -1,0 +1,145 @@
+"""What all formats share: a file's identity, its columns, and pieces of its rows."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+logger = logging.getLogger("fastgmm")
+
+BATCH_BYTES = 4 << 20
+PIECE_BYTES = 32 << 20
+HEAD_ROWS = 200  # enough to tell what a column holds, and cheap over thousands of files
+
+# Kinds of column. They double as the reasons in ``Scan.left_out``.
+NUMBER, LIST, EMPTY, TEXT, TIMESTAMP = "number", "list of numbers", "empty", "text", "timestamp"
+
+
+class Piece(NamedTuple):
+    """Consecutive rows of one file: the unit of parallel work."""
+
+    n_rows: int
+    read: Callable[[], Iterator[pa.RecordBatch | np.ndarray]]  # replayable, from any thread
+    locate: Callable[[int], str]  # names a row of the piece for an error message; may be slow
+
+
+class Rows(NamedTuple):
+    """Some columns of one file."""
+
+    types: dict[str, pa.DataType]
+    pieces: list[Piece]
+
+
+class Column(NamedTuple):
+    """What one file holds under one name."""
+
+    kind: str
+    is_index: bool = False  # the writer marked it as the rows' labels
+    example: str = ""  # a cell that shows the kind, for error messages
+
+
+class DataFile:
+    """A file as it was when it was found."""
+
+    def __init__(self, path: Path) -> None:
+        self.label = str(path)
+        self.path = path.absolute()  # the working directory may change between passes
+        self._stamp = self._read_stamp()
+
+    def __str__(self) -> str:
+        """Return the path as the user spelled it."""
+        return self.label
+
+    def _read_stamp(self) -> tuple[int, int]:
+        try:
+            status = self.path.stat()
+        except FileNotFoundError:
+            raise FileNotFoundError(f"{self} is missing.") from None
+        return status.st_size, status.st_mtime_ns
+
+    def verify(self) -> None:
+        """Raise if the file is missing or has changed."""
+        if self._read_stamp() != self._stamp:
+            raise ValueError(f"{self} has changed since it was scanned. Scan it again.")
+
+    def locate_row(self, first_row: int, row: int) -> str:
+        """Name a row of a piece that starts at ``first_row``. Rows count from 0, as in NumPy."""
+        return f"{self}, row {first_row + row}"
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Verify the file before and after a read, and name it in the libraries' errors."""
+        self.verify()
+        try:
+            yield
+        except (pa.ArrowException, OSError, EOFError) as error:
+            self.verify()
+            if isinstance(error, PermissionError | MemoryError):
+                raise
+            raise ValueError(f"{self} cannot be read; it may be truncated: {error}") from None
+        self.verify()
+
+
+class Source(ABC):
+    """The table in one file. It holds no file descriptor."""
+
+    def __init__(self, file: DataFile, columns: Iterable[tuple[str, Column]], named: bool) -> None:
+        self.file, self.named = file, named
+        self.columns: dict[str, Column] = {}
+        self.repeated: set[str] = set()
+        for name, column in columns:
+            if name in self.columns:
+                self.repeated.add(name)
+            # A numeric namesake wins, so that choosing features runs into the repeat.
+            if name not in self.columns or column.kind == NUMBER:
+                self.columns[name] = column
+
+    @abstractmethod
+    def first_integers(self) -> dict[str, list[int]]:
+        """Return the first rows of each column that has integers there, and no gaps."""
+
+
+def position_name(position: int) -> str:
+    """Return the name of a column in a file that has no names."""
+    return f"x{position}"
+
+
+def kind_of(stored: pa.DataType) -> str:
+    """Return the kind of column that an Arrow type makes."""
+    is_ = pa.types
+    if is_.is_dictionary(stored):
+        return kind_of(stored.value_type)
+    numeric = (is_.is_integer, is_.is_floating, is_.is_decimal, is_.is_boolean)
+    if any(test(stored) for test in numeric):
+        return NUMBER
+    if is_.is_list(stored) or is_.is_large_list(stored) or is_.is_fixed_size_list(stored):
+        return LIST if kind_of(stored.value_type) == NUMBER else "list"
+    if is_.is_null(stored):
+        return EMPTY
+    if is_.is_temporal(stored):
+        return TIMESTAMP
+    if is_.is_string(stored) or is_.is_large_string(stored) or is_.is_string_view(stored):
+        return TEXT
+    return "struct" if is_.is_struct(stored) else str(stored)
+
+
+def group_runs(sizes: Sequence[float], limit: float) -> Iterator[range]:
+    """Cut positions into consecutive runs whose sizes reach ``limit``, save for the last."""
+    start, total = 0, 0.0
+    for stop, size in enumerate(sizes, 1):
+        total += size
+        if total >= limit or stop == len(sizes):
+            yield range(start, stop)
+            start, total = stop, 0.0
+
+
+def abridge(items: Iterable[str], limit: int = 12) -> str:
+    """Join items for a message, which must stay readable with thousands of them."""
+    items = list(items)
+    rest = f" and {len(items) - limit:,} more" if len(items) > limit else ""
+    return ", ".join(items[:limit]) + rest

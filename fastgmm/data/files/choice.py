@@ -1,0 +1,166 @@
+"""Which columns are features, and why the others are not."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
+from numbers import Integral
+from typing import cast
+
+from fastgmm.data.files.base import EMPTY, LIST, NUMBER, Source, abridge, logger, position_name
+from fastgmm.data.files.partitions import PartitionKey
+
+Selection = str | int | Iterable[str | int]
+
+_EXCLUDED, _NOT_CHOSEN, _ROW_COUNTER = "excluded", "not chosen", "row counter"
+_COUNTER_ROWS = 5  # fewer values may count up by chance
+_COUNTER_NAME = re.compile(
+    r"(?i:id|idx|index|row([ _.]?(id|index|no|nr|num|number|names?))?|unnamed: 0|.*[ _.-]id)"
+    r"|.*[a-z]I[dD]"
+)
+
+
+def describe_reasons(left_out: Mapping[str, str]) -> str:
+    """List columns with the reasons why they are left out."""
+    return abridge(f"{name!r} ({reason})" for name, reason in left_out.items())
+
+
+class Catalogue:
+    """The columns that all files of a scan share, including those in their folders' names."""
+
+    def __init__(self, sources: Sequence[Source], keys: Mapping[str, PartitionKey]) -> None:
+        self._sources, self._keys = sources, keys
+        for source in sources[1:]:
+            _check_same_columns(sources[0], source)
+        self._stored = dict.fromkeys(name for source in sources for name in source.columns)
+        self._names = list(self._stored | dict.fromkeys(keys))
+        # Some writers repeat a key inside the files, and then it is read from there.
+        self.folder_keys = {name: key for name, key in keys.items() if name not in self._stored}
+
+    def require(self, names: Iterable[str], *, numeric: bool) -> None:
+        """Raise unless every file has each column once, and with numbers if need be."""
+        for name in names:
+            if key := self.folder_keys.get(name):
+                if numeric and not key.is_numeric:
+                    raise ValueError(
+                        f"{self._sources[0].file}: the partition key {name!r} is text, not numbers."
+                    )
+                continue
+            for source in self._sources:
+                column = source.columns.get(name)
+                if column is None:
+                    raise _unknown(source, name)
+                if name in source.repeated:
+                    raise ValueError(
+                        f"{source.file} has several columns named {name!r}. Rename them, or leave "
+                        "them out with exclude=."
+                    )
+                if numeric and column.kind not in (NUMBER, LIST, EMPTY):
+                    example = f", such as {column.example}" if column.example else ""
+                    raise ValueError(
+                        f"{source.file}: column {name!r} is not numeric ({column.kind}{example}). "
+                        "Leave it out of columns=, or name it in exclude=."
+                    )
+
+    def choose(
+        self, columns: Selection | None, exclude: Selection
+    ) -> tuple[list[str], dict[str, str]]:
+        """Return the features, and the reason for each other column."""
+        excluded = dict.fromkeys(self._resolve(exclude, "exclude="), _EXCLUDED)
+        if columns is None:
+            reasons = self._reasons_against(excluded)
+            features = [name for name in self._names if name not in reasons]
+        else:
+            features = [name for name in self._resolve(columns, "columns=") if name not in excluded]
+            if len(set(features)) < len(features):
+                repeated = next(name for name in features if features.count(name) > 1)
+                raise ValueError(f"columns= names {repeated!r} more than once.")
+            reasons = dict.fromkeys(set(self._names) - set(features), _NOT_CHOSEN) | excluded
+        left_out = {name: reasons[name] for name in self._names if name in reasons}
+        file = self._sources[0].file
+        if not features:
+            no_rows = " It has no values at all." if set(reasons.values()) == {EMPTY} else ""
+            raise ValueError(
+                f"{file} has no numeric column to use.{no_rows} Left out: "
+                f"{describe_reasons(left_out)}. Name the features with columns=; for a CSV file "
+                "that was cut wrongly, pass separator= or skip_rows=."
+            )
+        self.require(features, numeric=True)
+        lists = [name for name in features if self._kind(name) == LIST]
+        if lists and len(features) > 1:
+            raise ValueError(
+                f"{file}: column {lists[0]!r} holds lists, so it must be the only feature. "
+                f"Name it alone, or only plain columns, in columns=."
+            )
+        unasked = {k: v for k, v in left_out.items() if v not in (_EXCLUDED, _NOT_CHOSEN)}
+        if unasked:
+            logger.warning(
+                "Left out of the features: %s. Pass columns= to choose them yourself.",
+                describe_reasons(unasked),
+            )
+        return features, left_out
+
+    def _resolve(self, selection: Selection, option: str) -> list[str]:
+        first, names, known = self._sources[0], [], set(self._names)
+        is_one = isinstance(selection, str) or not isinstance(selection, Iterable)
+        for item in cast(Iterable[object], [selection] if is_one else selection):
+            if isinstance(item, Integral) and first.named:
+                raise ValueError(
+                    f"{first.file} names its columns, so {option} takes names, not the position "
+                    f"{item}. They are {abridge(map(repr, first.columns))}."
+                )
+            name = position_name(int(item)) if isinstance(item, Integral) else str(item)
+            if name not in known:
+                raise _unknown(first, name, f", which {option} names")
+            names.append(name)
+        return names
+
+    def _kind(self, name: str) -> str:
+        """Return a column's kind. Numbers in any file make it numeric, for all to live up to."""
+        kinds = [s.columns[name].kind for s in self._sources if name in s.columns]
+        return NUMBER if NUMBER in kinds else next((k for k in kinds if k != EMPTY), EMPTY)
+
+    def _reasons_against(self, excluded: dict[str, str]) -> dict[str, str]:
+        kinds = {name: self._kind(name) for name in self._stored}
+        reasons = dict.fromkeys(self._row_counters(), _ROW_COUNTER)
+        reasons |= {name: kind for name, kind in kinds.items() if kind not in (NUMBER, LIST)}
+        reasons |= dict.fromkeys(self._keys, "partition key") | excluded
+        if any(kind == NUMBER and name not in reasons for name, kind in kinds.items()):
+            return {name: kind for name, kind in kinds.items() if kind == LIST} | reasons
+        return reasons
+
+    def _row_counters(self) -> set[str]:
+        counters = {n for s in self._sources for n, column in s.columns.items() if column.is_index}
+        integers: dict[str, list[int]] = {}
+        for source in self._sources[:20]:  # the first files may have too few rows to tell
+            if _length(found := source.first_integers()) > _length(integers):
+                integers = found
+            if _length(integers) >= _COUNTER_ROWS:
+                break
+        for name, values in integers.items():
+            counts_up = len(values) >= _COUNTER_ROWS and all(
+                b - a == 1 for a, b in pairwise(values)
+            )
+            if counts_up or (_COUNTER_NAME.fullmatch(name) and len(set(values)) == len(values)):
+                counters.add(name)
+        return counters
+
+
+def _length(columns: dict[str, list[int]]) -> int:
+    return max(map(len, columns.values()), default=0)
+
+
+def _unknown(source: Source, name: str, asked_by: str = "") -> ValueError:
+    known = abridge(map(repr, source.columns), 30)
+    why = "" if source.named else " It has no names of its own."
+    return ValueError(f"{source.file} has no column {name!r}{asked_by}.{why} It has {known}.")
+
+
+def _check_same_columns(first: Source, other: Source) -> None:
+    differences = []
+    for has, lacks in ((first, other), (other, first)):
+        # pandas stores its index in some files and not in others, as the index demands.
+        only = [n for n, c in has.columns.items() if n not in lacks.columns and not c.is_index]
+        if only:
+            differences.append(f"only {has.file} has {abridge(map(repr, only))}")
+    if differences:
+        raise ValueError(f"The files' columns differ: {'; '.join(differences)}.")

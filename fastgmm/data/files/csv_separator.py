@@ -1,0 +1,65 @@
+"""Which character separates the cells of a CSV file."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from fastgmm.data.files.base import DataFile
+from fastgmm.data.files.cells import is_missing, is_number
+from fastgmm.data.files.csv_text import Record, split_records
+
+_CANDIDATES = ";\t|,"  # commas also occur in numbers and prose, so they lose ties
+_LINES = 60
+
+
+def declared_separator(line: str) -> str | None:
+    """Return the separator that Excel's ``sep=;`` line declares."""
+    match = re.fullmatch(r'"?sep=([\t -~])"?[,;\t]*\s*', line, re.IGNORECASE)
+    return match[1] if match else None
+
+
+def table_width(records: Sequence[Record]) -> int:
+    """Return the commonest width among the rows with numbers, which titles seldom have."""
+    rows = [record for record in records if any(map(is_number, record.cells))] or records
+    widths = Counter(len(record.cells) for record in rows)
+    return max(widths, key=widths.__getitem__, default=1)
+
+
+def find_separator(file: DataFile, lines: Sequence[str], decimal: str | None) -> str:
+    """Return the separator under which the first lines look most like a table of numbers."""
+    lines = [line.strip("\r\n") for line in lines if line.strip()][:_LINES]
+    values = [line.strip() for line in lines[1:] if not is_missing(line.strip())]
+    in_one_column = sum(is_number(value, decimal or ".") for value in values) * 2 > len(values)
+    if in_one_column and decimal == "," and ("," not in lines[0] or is_number(lines[0].strip())):
+        return ";"
+
+    scores = {}
+    for separator in _CANDIDATES:
+        rows = _table_rows(file, lines, separator)
+        if rows:
+            # Counting characters, not cells, keeps 1,5;2,5 from being cut at its commas.
+            digits = sum(len(cell) for row in rows for cell in row if is_number(cell))
+            scores[separator] = (digits > 0, all(map(_is_plain_name, rows[0])), digits)
+    if scores:
+        return max(scores, key=scores.__getitem__)
+    # Spaces are trusted only singly: in aligned columns, runs of them would shift the cells.
+    rows = _table_rows(file, lines, " ")
+    return " " if rows and all(map(all, rows)) and any(map(is_number, rows[-1])) else ","
+
+
+def _table_rows(file: DataFile, lines: Sequence[str], separator: str) -> list[list[str]]:
+    """Return the rows of the table that a separator makes, if it has several columns."""
+    if not any(separator in line for line in lines):
+        return []
+    try:
+        records = list(split_records(file, lines, separator, 0))
+    except ValueError:  # a wrong separator makes one huge cell of a wide row
+        return []
+    width = table_width(records)
+    if width < 2 or 2 * sum(len(record.cells) == 1 for record in records) > len(records) + 1:
+        return []
+    return [record.cells for record in records if len(record.cells) == width]
+
+
+def _is_plain_name(cell: str) -> bool:
+    return not cell.lstrip("+-")[:1].isdigit() and not set(cell) & set(_CANDIDATES)
