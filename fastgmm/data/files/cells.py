@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 from fastgmm.data.files.base import EMPTY, NUMBER, TEXT, TIMESTAMP
 
 PADDING = ' \t\xa0"'  # a quote stays in its cell when a space precedes it
+# A dash is not here: it also stands for zero, and for "no unit" in a row of units.
 _MISSING = frozenset(
-    {"", "na", "n/a", "n.a.", "#na", "#n/a", "<na>", "nan", "-nan", "null", "none", "\\n"}
-    | {"?", "-", "--", "."}
+    {"", "?", ".", "na", "n/a", "n.a.", "#na", "#n/a", "<na>", "nan", "-nan", "null", "none", "\\n"}
 )
 _OTHER_MARK = {".": ",", ",": "."}
 _MINUS = "\N{MINUS SIGN}"

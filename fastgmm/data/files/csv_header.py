@@ -77,7 +77,7 @@ class HeaderFinder:
     def _has_row_names(self) -> bool:
         """Tell whether the first field is the one that R leaves out of its header."""
         labels = [row[0] for row in self._body]
-        if self._header or labels == [str(i + 1) for i in range(len(labels))]:
+        if self._header or (len(labels) > 1 and labels == [str(i + 1) for i in range(len(labels))]):
             return True
         # Unquoted decimal commas also make rows wider than their header.
         trusted = self._first_cell_is_quoted or self._separator != ","
@@ -118,11 +118,13 @@ class HeaderFinder:
             if self._has_data(top):
                 return False  # to be reported as ragged
             raise self._misfit(top)
-        if self.width > 1 and top.cells == ["", *map(str, range(self.width - 1))]:
-            return True  # pandas' index and default names
+        like_pandas = self.width > 1 and top.cells == ["", *map(str, range(self.width - 1))]
+        if like_pandas and all(record.cells[0] == str(i) for i, record in enumerate(below)):
+            return True  # its default names, above its default index
         cells = [top.cells[j] for j in self._numeric]
         later = next(filter(self._names_the_numbers, below), None) if self.width > 1 else None
-        if later or any(map(is_word, cells)) or not self._has_data(top) or self._counts(cells):
+        like_names = like_pandas or any(map(is_word, cells)) or self._counts(cells)
+        if later or like_names or not self._has_data(top):
             skip = later.line - 1 if later else top.last_line
             raise ValueError(
                 f"{self._quote(top)} could be a header or data. Pass header=True or "

@@ -1,5 +1,6 @@
 """A CSV file: its columns, and all its cells as pyarrow cuts them."""
 
+import re
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
@@ -33,7 +34,9 @@ from fastgmm.data.files.csv_text import (
 )
 
 _BLOCK_BYTES = 1 << 20  # pyarrow reads some 32 blocks ahead
+_BLOCK_LINES = 32  # each block costs some calls for each column
 _TELLING_CELLS = 3  # a column's kind must not hang on one bad cell
+_TOTAL = re.compile(r"(grand )?totals?:?|sum(me)?:?|gesamt:?", re.IGNORECASE)
 
 
 class CsvSource(Source):
@@ -81,7 +84,7 @@ class CsvSource(Source):
         """Yield ``numbers`` as float64 and then ``texts`` as they stand, and the decimal mark."""
         parser = NumberParser(self._options.decimal, self._layout.point_is_usual)
         numeric = [name for name, column in self.columns.items() if column.kind in (NUMBER, EMPTY)]
-        start = 0
+        start, sums = 0, np.zeros(len(numbers))
         for block in self._blocks():
             size = block.num_rows
             if parser.mark is None:
@@ -92,7 +95,24 @@ class CsvSource(Source):
             arrays += [block.column(self._positions[name]).fill_null("") for name in texts]
             yield arrays, parser.mark or "."
             start += size
+            matrix = stacked.to_numpy(zero_copy_only=False).reshape(len(numbers), size)
+            with np.errstate(all="ignore"):
+                sums += np.nansum(matrix, axis=1)
         parser.finish()
+        if start > 2:
+            self._reject_totals(block, matrix[:, -1], sums, start - 1)
+
+    def _reject_totals(
+        self, block: pa.RecordBatch, last: np.ndarray, sums: np.ndarray, row: int
+    ) -> None:
+        """Raise if the last row is labelled as a total, and adds up the rows above it."""
+        cells = ((column[-1].as_py() or "").strip(PADDING) for column in block.columns)
+        label = next(filter(_TOTAL.fullmatch, cells), None)
+        if label and np.isclose(last, sums / 2, rtol=1e-3, atol=0)[last != 0].any():
+            raise ValueError(
+                f"{self.locate(row)}: the row {label!r} adds up the rows above it, so it is not "
+                "data. Remove it."
+            )
 
     def _stack(self, block: pa.RecordBatch, names: Sequence[str]) -> pa.Array:
         """Join columns end to end, so that a wide file takes no more calls than a narrow one."""
@@ -145,7 +165,7 @@ class CsvSource(Source):
         blank = PADDING + layout.separator
         read = csv.ReadOptions(
             use_threads=False,
-            block_size=max(_BLOCK_BYTES, 8 * layout.longest_line),
+            block_size=max(_BLOCK_BYTES, _BLOCK_LINES * layout.longest_line),
             skip_rows=layout.skipped,
             column_names=fields,
             encoding=self._options.encoding,

@@ -64,12 +64,15 @@ class NpySource(Source):
 
     def rows(self, numbers: Sequence[str], keep: Sequence[str], as_matrix: bool) -> Rows:
         """Return the file's pieces. A plain array can yield matrices instead of batches."""
-        read = self._matrices if as_matrix and not self.named else self._batches
+        as_matrix = as_matrix and not self.named
+        read = self._matrices if as_matrix else self._batches
         names, step, pieces = [*numbers, *keep], self._rows_in(PIECE_BYTES), []
         for start in range(0, self._n_rows, step):
             stop = min(start + step, self._n_rows)
             reader = partial(read, start, stop, names)
             pieces.append(Piece(stop - start, reader, partial(self.file.locate_row, start)))
+        if as_matrix:
+            return Rows({}, pieces)
         with self.file.reading():
             types = {name: _to_arrow(np.empty(0, self._dtype_of(name))).type for name in names}
         return Rows(types, pieces)
