@@ -6,6 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from fastgmm.data.files.scan import scan as scan
     from fastgmm.data.streams import batches as batches
+    from fastgmm.estimators.bayesian_gaussian_mixture import (
+        BayesianGaussianMixture as BayesianGaussianMixture,
+    )
+    from fastgmm.estimators.fit_groups import GroupFits as GroupFits
+    from fastgmm.estimators.fit_groups import GroupFitWarning as GroupFitWarning
+    from fastgmm.estimators.fit_groups import fit_groups as fit_groups
     from fastgmm.estimators.gaussian_mixture import GaussianMixture as GaussianMixture
     from fastgmm.estimators.gaussian_mixture_ic import GaussianMixtureIC as GaussianMixtureIC
     from fastgmm.estimators.model_files import load as load
@@ -23,13 +29,17 @@ __version__ = "0.2.0"
 
 # Resolved at first use, so that importing the package loads neither Numba nor scikit-learn.
 _HOMES = {
+    "BayesianGaussianMixture": "estimators.bayesian_gaussian_mixture",
     "DegenerateComponentWarning": "estimators.reporting",
     "GaussianMixture": "estimators.gaussian_mixture",
     "GaussianMixtureIC": "estimators.gaussian_mixture_ic",
+    "GroupFitWarning": "estimators.fit_groups",
+    "GroupFits": "estimators.fit_groups",
     "MultivariateNormal": "estimators.multivariate_normal",
     "Progress": "fitting.progress",
     "SufficientStatistics": "estimators.sufficient_statistics",
     "batches": "data.streams",
+    "fit_groups": "estimators.fit_groups",
     "load": "estimators.model_files",
     "scan": "data.files.scan",
     "warmup": "estimators.warmup",

@@ -35,6 +35,11 @@ def problem(n, d, k, family, seed=0, spread=2.0):
     return X, (rng.dirichlet(np.full(k, 20.0)), means, covariances[family], family)
 
 
+def punctured(X, share, seed=0):
+    """Return the rows with a share of their cells missing at random."""
+    return np.where(np.random.default_rng(seed).random(X.shape) < share, np.nan, X).astype(X.dtype)
+
+
 def start_from(weights, means, covariances, family):
     return {
         "n_components": len(weights),

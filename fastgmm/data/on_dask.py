@@ -49,7 +49,7 @@ class _RowFunction:
             return annotations.as_frame(frame, self._opener.keep, values)
         if values.ndim == 1:
             return pd.Series(values, frame.index, name=self._name)
-        return pd.DataFrame(values, frame.index, self._opener.columns if not self._name else None)
+        return pd.DataFrame(values, frame.index)
 
     def annotate_block(self, block: np.ndarray, index: int) -> Any:
         import pandas as pd

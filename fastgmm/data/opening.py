@@ -14,6 +14,8 @@ def open_source(X: Any, request: Request) -> Source:
     """Return the source for X. Libraries are recognised by name, so that none is imported early."""
     if isinstance(X, np.ndarray):
         return Table.open(X, request)
+    if isinstance(X, Table):  # one group of `fit_groups`
+        return X
     kind, module = type(X).__name__, type(X).__module__
     if module.startswith("fastgmm.") and kind == "Scan":
         from fastgmm.data.scanned import Scanned

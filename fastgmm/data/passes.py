@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastgmm.data.groups import Groups
 from fastgmm.data.readers import FLOAT32, FLOAT64
 from fastgmm.data.shortlist import Picked, Shortlist
 from fastgmm.data.source import Source
@@ -39,7 +40,9 @@ def _sum_over_rows(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Run a sweep over all rows, and return each model's log-likelihood and entropy."""
     outputs = no_outputs(sweep.dtype)
-    for rows, matrix, weights in waves(table, sweep):
+    if isinstance(table, Groups):
+        sweep.run_apart(*table.operands())
+    for rows, matrix, weights in () if isinstance(table, Groups) else waves(table, sweep):
         if worst is not None:
             outputs = outputs._replace(log_densities=np.empty(len(matrix), sweep.dtype))
         sweep.run(matrix, weights, outputs)
@@ -49,7 +52,9 @@ def _sum_over_rows(
             if len(found):
                 worst.add(keys[found], table.pick(rows.start + found))
     sums = sweep.totals[:, : ENTROPY + 1] * table.weight_unit
-    return sums[:, LOG_LIKELIHOOD] + sweep.packed.shifts * table.total_weight, sums[:, ENTROPY]
+    return sums[:, LOG_LIKELIHOOD] + sweep.packed.shifts * table.model_weights, sums[
+        :, ENTROPY
+    ].copy()
 
 
 def _statistics(
@@ -68,6 +73,8 @@ def _statistics(
             "X has values so far apart that their squares overflow float64. "
             "Rescale the columns, or drop the extreme rows."
         )
+    if table.has_gaps and densities.family.shared:
+        scatters = scatters.sum(axis=1, keepdims=True)
     if table.weights is not None:
         counts *= table.weight_unit
         scatters *= table.weight_unit
@@ -134,6 +141,7 @@ def _digest(table: Table) -> int:
         values[:, 1:] = table.read(start, stop, table.dtype)
         if table.weights is not None:
             values[:, 0] = table.weights.take(slice(start, stop))
+        values[np.isnan(values)] = np.nan  # it has many bit patterns
         rows = scramble(values.view(np.uint64), multipliers).sum(axis=1)
         total += int(scramble(rows, multipliers[0])[values[:, 0] > 0].sum())
     return total
@@ -142,3 +150,22 @@ def _digest(table: Table) -> int:
 def digest(source: Source) -> int:
     """Return a hash of the weighted rows that depends on neither their order nor their chunks."""
     return source.reduce(_digest) % 2**64
+
+
+def _observed(table: Table) -> np.ndarray:
+    counts = np.zeros(table.n_features, np.intp)
+    for start, stop in table.chunks():
+        seen = ~np.isnan(table.read(start, stop, table.dtype))
+        if table.weights is not None:
+            seen = seen[table.weights.take(slice(start, stop)) > 0]
+        counts += seen.sum(axis=0)
+    return counts
+
+
+def require_observed(source: Source) -> None:
+    """Refuse to fit a column that has no value at all. A sample usually settles it."""
+    if source.marginalize and not _observed(source.sample(256, np.random.default_rng(0))).all():
+        empty = np.flatnonzero(source.reduce(_observed) == 0).tolist()
+        if empty:
+            names = [source.names[j] if source.names else j for j in empty]
+            raise ValueError(f"X has no observed value in column(s) {names}. Drop them.")

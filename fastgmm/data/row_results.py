@@ -6,26 +6,31 @@ from typing import Literal
 import numpy as np
 
 from fastgmm.data.readers import FLOAT64
+from fastgmm.data.source import RowTask
 from fastgmm.data.sweeps import begin_sweep, waves
 from fastgmm.data.table import Table
 from fastgmm.kernels.layout import DISTANCES, HARD, LOG_LIKELIHOOD, SOFT
 from fastgmm.kernels.runner import no_outputs
 from fastgmm.model.mixture import Densities
 
-Result = Literal["labels", "confidences", "log_densities", "probabilities", "distances"]
+Result = Literal[
+    "labels", "confidences", "log_densities", "probabilities", "distances", "imputed", "variances"
+]
 _FIELDS = {"probabilities": "components", "distances": "components"}  # of `Outputs`, where named so
+_POWERS = {"log_densities": 2, "distances": 2, "imputed": 1}  # of a far row's distance
 _ASSIGNMENTS: dict[tuple[Result, ...], int] = {("labels",): HARD, ("distances",): DISTANCES}
 
 
 def evaluate_all(
     results: tuple[Result, ...], densities: Densities, dtype: np.dtype, table: Table
 ) -> list[np.ndarray]:
-    """Return several results from one pass. Distances can only be had alone."""
-    n, k, dtype = table.n_rows, densities.means.shape[1], np.promote_types(dtype, table.dtype)
-    arrays = [
-        np.empty((n, k) if result in _FIELDS else n, np.intp if result == "labels" else dtype)
-        for result in results
-    ]
+    """Return several results from one pass.
+
+    Distances can only be had alone, and imputed values only with their variances.
+    """
+    n, (_, k, d), dtype = table.n_rows, densities.means.shape, np.promote_types(dtype, table.dtype)
+    shapes = {"probabilities": (n, k), "distances": (n, k), "imputed": (n, d), "variances": (n, d)}
+    arrays = [np.empty(shapes.get(r, n), np.intp if r == "labels" else dtype) for r in results]
     if not n:
         return arrays
     sweep = begin_sweep(table, densities, dtype, _ASSIGNMENTS.get(results, SOFT), None)
@@ -34,9 +39,12 @@ def evaluate_all(
         targets = values = [array[rows] for array in arrays]
         if sweep.dtype != dtype:
             values = [np.empty(t.shape) if t.dtype == dtype else t for t in targets]
-        sweep.run(matrix, None, nothing._replace(**dict(zip(fields, values, strict=True))))
+        outputs = nothing._replace(**dict(zip(fields, values, strict=True)))
+        if outputs.imputed.size:
+            outputs.imputed[...], outputs.variances[...] = matrix, 0
+        sweep.run(matrix, None, outputs)
         if not math.isfinite(sweep.totals[0, LOG_LIKELIHOOD]):
-            if not np.isfinite(matrix).all():
+            if table.faults(matrix).any():
                 table.require_finite()
             values = _evaluate_far(results, densities, table, matrix)
             sweep.totals[...] = 0
@@ -58,11 +66,31 @@ def evaluate_single(result: Result, densities: Densities, table: Table) -> np.nd
 
 
 def annotation_columns(
-    names: dict[Result, str], densities: Densities, dtype: np.dtype, table: Table
+    names: dict[Result, str],
+    observed: str | None,
+    densities: Densities,
+    dtype: np.dtype,
+    table: Table,
 ) -> dict[str, np.ndarray]:
-    """Return results as named columns."""
+    """Return results as named columns, and if it has a name, the count of ``observed`` values."""
     values = evaluate_all(tuple(names), densities, dtype, table)
-    return dict(zip(names.values(), values, strict=True))
+    columns = dict(zip(names.values(), values, strict=True))
+    if observed is not None:
+        columns[observed] = np.empty(table.n_rows, np.intp)
+        for start, stop in table.chunks():
+            gaps = np.isnan(table.read(start, stop, table.dtype))
+            columns[observed][start:stop] = table.n_features - gaps.sum(axis=1)
+    return columns
+
+
+def imputation(which: int, densities: Densities, dtype: np.dtype, table: Table) -> np.ndarray:
+    """Return the rows with their gaps' conditional means (0), or those gaps' variances (1)."""
+    return evaluate_all(("imputed", "variances"), densities, dtype, table)[which]
+
+
+def named_columns(names: list[str], task: RowTask, table: Table) -> dict[str, np.ndarray]:
+    """Return a task's matrix as named columns."""
+    return dict(zip(names, np.ascontiguousarray(task(table).T), strict=True))
 
 
 def _evaluate_far(
@@ -75,14 +103,11 @@ def _evaluate_far(
     """
     matrix = matrix.astype(float)
     reach = np.abs(densities.factors).max(axis=(0, 1, 3 if densities.family.diagonal else 2))
-    exponents = (np.frexp(matrix)[1] + np.frexp(reach)[1]).max(axis=1)
+    exponents = (np.frexp(np.nan_to_num(matrix))[1] + np.frexp(reach)[1]).max(axis=1)
     excess = np.maximum(exponents - 450, 0)  # squares of 2**450, and their sums, are finite
     drawn_in = table.with_rows(np.ldexp(matrix, -excess[:, None]), None)
     if drawn_in.dtype == table.dtype and not excess.any():
         raise ValueError("The model's parameters are not finite, or overflow float64.")
     found = zip(results, evaluate_all(results, densities, FLOAT64, drawn_in), strict=True)
     with np.errstate(over="ignore"):
-        return [
-            np.ldexp(values.T, 2 * excess).T if result in ("log_densities", "distances") else values
-            for result, values in found
-        ]
+        return [np.ldexp(v.T, _POWERS[r] * excess).T if r in _POWERS else v for r, v in found]

@@ -122,6 +122,11 @@ class Source(ABC):
         return self.census.total_weight
 
     @property
+    def model_weights(self) -> float | np.ndarray:
+        """The summed weight of the rows that each model of a batch sees."""
+        return self.census.total_weight
+
+    @property
     def row_weight(self) -> float:
         """What counts as one row: 1, or the mean weight if that is less."""
         _, n_weighted, total = self.census

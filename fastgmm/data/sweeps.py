@@ -6,7 +6,7 @@ import numpy as np
 
 from fastgmm.data.readers import FLOAT64
 from fastgmm.data.table import Table
-from fastgmm.kernels.layout import make_plan
+from fastgmm.kernels.layout import FULL, POOLED, make_plan
 from fastgmm.kernels.runner import Sweep
 from fastgmm.model.mixture import Densities
 
@@ -17,8 +17,11 @@ def begin_sweep(
     """Set up a sweep, with moments if it has ``centres``, in float64 if float32 is too coarse."""
     family, log_weights, means, factors = densities
     _, k, d = means.shape
-    moments, n_rows = centres is not None, table.n_rows
-    plan = make_plan(dtype, family.scatter, family.isotropic, assignment, moments, n_rows, d, k)
+    n_rows, gaps = table.rows_per_model, table.has_gaps
+    scatter, isotropic = family.scatter, family.isotropic and not gaps
+    if gaps and scatter == POOLED:  # each component fills the gaps in its own way
+        scatter, factors = FULL, factors.repeat(k, axis=1)
+    plan = make_plan(dtype, scatter, isotropic, assignment, centres is not None, gaps, n_rows, d, k)
     sweep = table.sweep
     if sweep is None or (sweep.plan, sweep.dtype, len(sweep.totals)) != (plan, dtype, len(means)):
         copies = table.weights is not None or table.whole(dtype) is None or dtype != table.dtype

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -62,9 +63,24 @@ class Table(Source):
         return Table(ArrayReader(rows), weights, self.threads, self.marginalize)
 
     @property
+    def rows_per_model(self) -> int:
+        """The most rows that a model of a batch sees."""
+        return self.census.n_rows
+
+    @property
     def weight_unit(self) -> float:
         """The weight that the kernels see as 1."""
         return 1.0 if self.weights is None else self.weights.unit
+
+    @cached_property
+    def has_gaps(self) -> bool:
+        """Whether any value is missing. Complete rows need no kernel for that."""
+        chunks = (self.read(*bounds, self.dtype) for bounds in self.chunks())
+        return self.marginalize and any(np.isnan(chunk.min()) for chunk in chunks)
+
+    def faults(self, matrix: np.ndarray) -> np.ndarray:
+        """Say which of some rows' values are not allowed."""
+        return np.isinf(matrix) if self.marginalize else ~np.isfinite(matrix)
 
     def reduce(self, task: Task) -> Any:
         """Run the task, unless no row has any weight."""
@@ -127,21 +143,25 @@ class Table(Source):
                 if first < last:
                     chunk = self.read(rows[first], rows[last - 1] + 1, self.dtype)
                     matrix[first:last] = chunk[rows[first:last] - rows[first]]
-        if not np.isfinite(matrix).all():
+        if self.faults(matrix).any():
             self.require_finite()
         weights = None if self.weights is None else self.weights.take(rows)
         return Picked(self.first_row + rows, matrix, weights)
 
     def require_finite(self) -> None:
-        """Raise an error that names the first NaN or infinity, if there is one."""
+        """Raise an error that names the first value that is not allowed, if there is one."""
         for start, stop in self.chunks():
             chunk = self.read(start, stop, self.dtype)
-            if not (finite := np.isfinite(chunk)).all():
-                row = int(finite.all(axis=1).argmin())
-                column = int(finite[row].argmin())
-                what = "NaN (a missing value)" if np.isnan(chunk[row, column]) else "infinity"
+            if (faults := self.faults(chunk)).any():
+                row = int(faults.any(axis=1).argmax())
+                column = int(faults[row].argmax())
                 place = self.reader.describe_cell(start + row, column)
-                raise ValueError(f"X contains {what} at {place}. Drop or replace such values.")
+                if np.isinf(chunk[row, column]):
+                    raise ValueError(f"X contains infinity at {place}. Drop or replace it.")
+                raise ValueError(
+                    f"X contains NaN (a missing value) at {place}. Drop or replace such values, "
+                    "or use missing='marginalize' to go by the observed ones."
+                )
 
     def draw(self, size: int, rng: Random) -> Picked:
         """Draw about ``size`` rows by weight, or all that have any.

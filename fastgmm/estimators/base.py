@@ -41,33 +41,52 @@ def _describe_mismatch(fitted: list[str], given: list[str]) -> str:
     return "\n".join(lines) + "\n"
 
 
-class DensityEstimator(DensityMixin, BaseEstimator):
-    """Base of the public classes.
+class Estimator(DensityMixin, BaseEstimator):
+    """An estimator's dealings with its input and with its own state.
 
     scikit-learn's ``validate_data`` would convert the whole input, and takes longer than a small
     prediction, so the columns are matched here, with the messages that its checks expect.
     """
 
     n_jobs: int | None
+    random_state: Any
+    missing: str = "error"
     n_features_in_: int
     feature_names_in_: np.ndarray
 
+    def _marginalizes(self) -> bool:
+        return checks.option("missing", self.missing, ("error", "marginalize")) == "marginalize"
+
+    def __sklearn_tags__(self) -> Any:
+        """Tell scikit-learn whether NaN is allowed."""
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing == "marginalize"
+        return tags
+
     def _open(self, X: Any, sample_weight: Any = None) -> Source:
         """Open the rows of a new fit."""
-        return open_source(X, Request(sample_weight, checks.n_jobs(self.n_jobs)))
+        request = Request(sample_weight, checks.n_jobs(self.n_jobs), self._marginalizes())
+        return open_source(X, request)
 
     def _open_known(
-        self, X: Any, n_features: int, sample_weight: Any = None, keep: list[str] | None = None
+        self,
+        X: Any,
+        n_features: int,
+        sample_weight: Any = None,
+        keep: list[str] | None = None,
+        marginalize: bool = False,
     ) -> Source:
         """Open rows that must have the fitted model's columns."""
-        names = self._names()
-        request = Request(sample_weight, checks.n_jobs(self.n_jobs), False, names, n_features, keep)
+        names, marginalize = self._names(), self._marginalizes() or marginalize
+        n_jobs = checks.n_jobs(self.n_jobs)
+        request = Request(sample_weight, n_jobs, marginalize, names, n_features, keep)
         source = open_source(X, request)
         self._match_columns(source, names, n_features)
         return source
 
-    def _names(self) -> list[str] | None:
-        return self.feature_names_in_.tolist() if hasattr(self, "feature_names_in_") else None
+    def _names(self, columns: list[int] | slice = slice(None)) -> list[str] | None:
+        names = getattr(self, "feature_names_in_", None)
+        return None if names is None else names[columns].tolist()
 
     def __sklearn_is_fitted__(self) -> bool:
         """Say whether there is a model."""

@@ -38,6 +38,35 @@ def number_or_auto(name: str, value: Any) -> float | None:
     return float(value)
 
 
+def number_above(name: str, value: Any, bound: float, or_equal: bool = False) -> float:
+    """Check a finite number with a lower bound."""
+    if not isinstance(value, Real) or not (
+        bound < float(value) < math.inf or (or_equal and value == bound)
+    ):
+        raise refuse(
+            name,
+            value,
+            f"a finite number {'of at least' if or_equal else 'greater than'} {bound:g}",
+        )
+    return float(value)
+
+
+def columns(value: Any, names: list[str] | None, d: int) -> list[int]:
+    """Check one or several columns, given by name or position, and return their positions."""
+    positions = []
+    for column in [value] if isinstance(value, str | Integral) else value:
+        if isinstance(column, Integral) and not isinstance(column, bool) and -d <= int(column) < d:
+            positions.append(int(column) % d)
+        elif isinstance(column, str) and column in (names or ()):
+            positions.append((names or []).index(column))
+        else:
+            known = f"{names} or " if names else ""
+            raise ValueError(f"The model has no column {column!r}. It has {known}0 to {d - 1}.")
+    if not positions or len(set(positions)) < len(positions):
+        raise ValueError(f"Expected at least one column, and none twice, but got {value!r}.")
+    return positions
+
+
 def option(name: str, value: Any, options: Collection[str]) -> str:
     """Check one of some strings."""
     if not isinstance(value, str) or value not in options:

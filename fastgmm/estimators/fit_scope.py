@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgmm.data.passes import digest
+from fastgmm.data.passes import digest, require_observed
 from fastgmm.data.source import Random, Source
 from fastgmm.estimators import checks
 from fastgmm.estimators.model_files import plain
@@ -70,6 +70,7 @@ def fit_scope(
     monitor = _open_monitor(estimator)
     try:
         rows = source.for_fitting(sample_rows, rng)
+        require_observed(rows)
         if checkpoint is not None:
             columns = {"columns": [str(name) for name in rows.names or range(rows.n_features)]}
             counts = {"number of rows": rows.n_weighted, "precision": rows.dtype.name}

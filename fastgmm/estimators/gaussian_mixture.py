@@ -1,41 +1,31 @@
 """`GaussianMixture`: parameters in, fitted attributes out."""
 
-import copy
-import math
 import os
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from fastgmm.data.readers import FLOAT32, FLOAT64
-from fastgmm.data.row_results import evaluate
 from fastgmm.data.source import Source
-from fastgmm.estimators import checks
+from fastgmm.estimators import checks, exchange
 from fastgmm.estimators.base import feature_names
-from fastgmm.estimators.fit_scope import fit_scope
-from fastgmm.estimators.mixture_base import MixtureEstimator, model_attributes
-from fastgmm.estimators.reporting import warn_about, warn_about_components
-from fastgmm.estimators.sufficient_statistics import SufficientStatistics
-from fastgmm.fitting.finishing import Fit, take_step
+from fastgmm.estimators.fitted_by_em import FittedByEM
+from fastgmm.estimators.point_estimate import PointEstimate
+from fastgmm.estimators.reporting import warn_about_components
+from fastgmm.fitting.finishing import Fit
 from fastgmm.fitting.online import Opening, Stepwise
 from fastgmm.fitting.progress import Progress
-from fastgmm.fitting.samples import pool_size
 from fastgmm.fitting.settings import Given, Settings
-from fastgmm.fitting.solver import fit_mixture
-from fastgmm.fitting.starts import METHODS
 from fastgmm.model.mixture import Mixture, gram
 
 if TYPE_CHECKING:
     import sklearn.mixture
 
-_MODEL = ("weights_", "means_", "covariances_", "precisions_", "precisions_cholesky_")
-_RECORD = ("converged_", "n_iter_", "lower_bound_", "lower_bounds_")
 _ASSUMED_ROWS = 100  # per component, behind a model that was not fitted here
 
 
-class GaussianMixture(MixtureEstimator):
+class GaussianMixture(FittedByEM, PointEstimate):
     """A mixture of normal distributions, fitted by EM; a drop-in for scikit-learn's class.
 
     Parameters
@@ -66,6 +56,8 @@ class GaussianMixture(MixtureEstimator):
     verbose_interval : int, default=10
     solver : {"auto", "em"}, default="auto"
         "auto" searches on samples, and ends with accelerated EM on all rows. "em" is textbook EM.
+    missing : {"error", "marginalize"}, default="error"
+        With "marginalize", NaN is a missing value, and each row counts by its observed ones.
     n_jobs : int, optional
         Threads; None means every core that the process may use. It never changes a result.
     callback : callable, optional
@@ -97,13 +89,6 @@ class GaussianMixture(MixtureEstimator):
         Only after a fit to a table with string column names.
     """
 
-    converged_: bool
-    n_iter_: int
-    lower_bound_: float
-    lower_bounds_: list[float]
-    reg_covar_: np.ndarray
-    degenerate_components_: dict[int, str]
-    n_samples_seen_: float
     _opening: Opening | None = None
 
     def __init__(
@@ -124,6 +109,7 @@ class GaussianMixture(MixtureEstimator):
         verbose: int = 0,
         verbose_interval: int = 10,
         solver: str = "auto",
+        missing: str = "error",
         n_jobs: int | None = None,
         callback: Callable[[Progress], Any] | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
@@ -143,43 +129,10 @@ class GaussianMixture(MixtureEstimator):
         self.verbose = verbose
         self.verbose_interval = verbose_interval
         self.solver = solver
+        self.missing = missing
         self.n_jobs = n_jobs
         self.callback = callback
         self.checkpoint = checkpoint
-
-    def _settings(self) -> Settings:
-        if not isinstance(self.warm_start, bool | np.bool_):
-            raise checks.refuse("warm_start", self.warm_start, "True or False")
-        return Settings(
-            family=checks.family(self.covariance_type),
-            n_components=checks.integer("n_components", self.n_components, 1),
-            tol=checks.number_or_auto("tol", self.tol),
-            reg_covar=checks.number_or_auto("reg_covar", self.reg_covar),
-            max_iter=checks.integer("max_iter", self.max_iter, 0),
-            n_init=checks.integer("n_init", self.n_init, 1),
-            init_params=checks.option("init_params", self.init_params, METHODS),
-            automatic=checks.option("solver", self.solver, ("auto", "em")) == "auto",
-        )
-
-    def _current(self) -> Fit:
-        """Return the fitted model, to go on from."""
-        mixture = self._mixture()
-        _, k, d = mixture.means.shape
-        if k != self.n_components:
-            raise ValueError(
-                f"warm_start, update and partial_fit cannot go from {k} components "
-                f"to n_components={self.n_components}."
-            )
-        mixture = Mixture(mixture.family, *(array.copy() for array in mixture.arrays))
-        record = getattr(self, "lower_bounds_", []), getattr(self, "converged_", False)
-        floor = getattr(self, "reg_covar_", np.zeros(d))
-        return Fit(
-            mixture,
-            self._densities().factors,
-            floor,
-            *record,
-            getattr(self, "degenerate_components_", {}),
-        )
 
     def _given_start(self, settings: Settings, d: int) -> Given:
         family, k = settings.family, settings.n_components
@@ -193,61 +146,9 @@ class GaussianMixture(MixtureEstimator):
             given = given._replace(covariances=gram(family, factors))
         return given
 
-    def _keep(self, fit: Fit, dtype: np.dtype, names: Any, **more: Any) -> Self:
-        record = {
-            "converged_": fit.converged,
-            "n_iter_": len(fit.history),
-            "lower_bound_": fit.history[-1] if fit.history else -math.inf,
-            "lower_bounds_": fit.history,
-            "reg_covar_": fit.floor,
-            "degenerate_components_": fit.degenerate,
-            "_opening": None,
-        }
-        attributes = model_attributes(fit.mixture, fit.factors, dtype) | record | more
-        self._replace_fit(attributes, len(fit.floor), names)
-        return self
-
-    def _solve(self, source: Source, settings: Settings, given: Given) -> tuple[Fit, Source, bool]:
-        """Return a fit, the rows as they were fitted, and whether the callback stopped it."""
-        family, k = settings.family, settings.n_components
-        checks.fits_in_memory(family, k, source.n_features)
-        make_rng = checks.generator if settings.automatic else checks.scikit_learn_stream
-        scope = fit_scope(self, source, pool_size(source, family, k), make_rng, given)
-        with scope as (rows, rng, monitor):
-            checks.enough_rows(rows, k)
-            return fit_mixture(rows, settings, given, rng, monitor), rows, monitor.stopped
-
-    def _fit(self, X: Any, sample_weight: Any, with_labels: bool) -> Any:
-        settings = self._settings()
-        if self.warm_start and self.__sklearn_is_fitted__():
-            previous = self._current()
-            source = self._open_known(X, len(previous.floor), sample_weight)
-            likelihood = getattr(self, "lower_bound_", -math.inf)
-            given = Given(*previous.mixture.arrays, previous.floor, likelihood)
-        else:
-            source = self._open(X, sample_weight)
-            given = self._given_start(settings, source.n_features)
-        names = feature_names(source)
-        fit, rows, stopped = self._solve(source, settings, given)
-        warn_about(fit, stopped, stacklevel=4)
-        labels = None
-        if with_labels:
-            task = partial(evaluate, "labels", fit.mixture.densities(), rows.dtype)
-            labels = source.per_row(task, "prediction")
-        self._keep(fit, rows.dtype, names, n_samples_seen_=source.total_weight)
-        return labels
-
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit the mixture to X, (N, D). A ``sample_weight`` of 2 counts a row twice.
-
-        If the fit fails or is interrupted, the estimator stays as it was. ``y`` is ignored.
-        """
-        self._fit(X, sample_weight, with_labels=False)
-        return self
-
-    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-        """Fit as `fit` does, and return each row's most probable component, (N,)."""
-        return self._fit(X, sample_weight, with_labels=True)
+    def _attributes(self, fit: Fit, dtype: np.dtype) -> dict[str, Any]:
+        own = {"degenerate_components_": fit.degenerate, "_opening": None}
+        return super()._attributes(fit, dtype) | own
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Take the next rows of a stream that is seen once, by stepwise EM. ``y`` is ignored.
@@ -257,7 +158,7 @@ class GaussianMixture(MixtureEstimator):
         """
         settings = self._settings()
         if self.__sklearn_is_fitted__():
-            current, names, dtype = self._current(), self._names(), self._dtype()
+            current, names, dtype = self._resumed(), self._names(), self._dtype()
             source = self._open_known(X, len(current.floor), sample_weight)
             seen = getattr(self, "n_samples_seen_", _ASSUMED_ROWS * settings.n_components)
             stream = Stepwise(current, seen, self._opening)
@@ -279,17 +180,8 @@ class GaussianMixture(MixtureEstimator):
         if stream.opening is None:  # before that, too few rows explain any trouble
             known = {} if self._opening else getattr(self, "degenerate_components_", {})
             warn_about_components(stream.fit, stacklevel=3, known=known)
-        return self._keep(
-            stream.fit, dtype, names, n_samples_seen_=stream.seen, _opening=stream.opening
-        )
-
-    def update(self, statistics: SufficientStatistics) -> Self:
-        """Take one exact EM step, from the merged `statistics` of all rows under this model."""
-        values = self._own_statistics(statistics, self._identity())
-        before, dtype = self._current(), self._dtype()
-        fit = take_step(before, values, self._settings(), dtype)
-        warn_about_components(fit, stacklevel=3, known=before.degenerate)
-        return self._keep(fit, dtype, self._names(), n_samples_seen_=statistics.total_weight)
+        fit = stream.fit._replace(total_weight=stream.seen)
+        return self._keep(fit, dtype, names, _opening=stream.opening)
 
     def _state(self) -> dict[str, Any]:
         return super()._state() | {"opening": self._opening and self._opening._asdict()}
@@ -332,20 +224,8 @@ class GaussianMixture(MixtureEstimator):
     @classmethod
     def from_sklearn(cls, model: "sklearn.mixture.GaussianMixture") -> Self:
         """Return a copy of a fitted scikit-learn mixture, with its settings and ``solver="em"``."""
-        import sklearn.mixture
-        from sklearn.utils.validation import check_is_fitted
-
-        if not isinstance(model, sklearn.mixture.GaussianMixture):
-            raise TypeError(f"Expected scikit-learn's GaussianMixture, not {type(model).__name__}.")
-        check_is_fitted(model)
-        d = model.means_.shape[1]
-        attributes = _copy_fit(model) | {
-            "reg_covar_": np.full(d, float(model.reg_covar)),
-            "degenerate_components_": {},
-            "_fitted_type": model.covariance_type,
-        }
-        result = cls(**model.get_params(), solver="em")
-        result._replace_fit(attributes, d, getattr(model, "feature_names_in_", None))
+        result = exchange.from_sklearn(cls, "GaussianMixture", model)
+        result.degenerate_components_ = {}
         return result
 
     def to_sklearn(self) -> "sklearn.mixture.GaussianMixture":
@@ -353,23 +233,4 @@ class GaussianMixture(MixtureEstimator):
 
         It has no "auto", so ``tol`` becomes its default and ``reg_covar`` our smallest floor.
         """
-        import sklearn.mixture
-
-        self._require_fitted()
-        model = sklearn.mixture.GaussianMixture()
-        params = {name: getattr(self, name) for name in model.get_params()}
-        if self.tol == "auto":
-            del params["tol"]
-        if self.reg_covar == "auto":
-            params["reg_covar"] = float(np.min(getattr(self, "reg_covar_", 0))) or model.reg_covar
-        if isinstance(self.random_state, np.random.Generator):
-            del params["random_state"]
-        vars(model.set_params(**params)).update(
-            _copy_fit(self, "n_features_in_", "feature_names_in_")
-        )
-        return model
-
-
-def _copy_fit(model: Any, *more: str) -> dict[str, Any]:
-    names = [name for name in (*_MODEL, *_RECORD, *more) if hasattr(model, name)]
-    return {name: copy.copy(getattr(model, name)) for name in names}
+        return exchange.to_sklearn(self, "GaussianMixture")

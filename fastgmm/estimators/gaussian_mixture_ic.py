@@ -13,7 +13,7 @@ from fastgmm.estimators import checks
 from fastgmm.estimators.base import feature_names
 from fastgmm.estimators.fit_scope import fit_scope
 from fastgmm.estimators.gaussian_mixture import GaussianMixture
-from fastgmm.estimators.mixture_base import MixtureEstimator
+from fastgmm.estimators.point_estimate import PointEstimate
 from fastgmm.estimators.reporting import warn_about
 from fastgmm.fitting.criteria import CRITERIA
 from fastgmm.fitting.progress import Progress
@@ -66,7 +66,7 @@ def _results(candidates: list[Candidate], total_weight: float) -> dict[str, np.n
     return {column: np.array([row[column] for row in rows]) for column in rows[0]}
 
 
-class GaussianMixtureIC(MixtureEstimator):
+class GaussianMixtureIC(PointEstimate):
     """Chooses the number of components and the covariance family, and predicts as the winner.
 
     Parameters
@@ -75,7 +75,7 @@ class GaussianMixtureIC(MixtureEstimator):
         The values of K to try. Those above a quarter of the rows are left out.
     covariance_type : str or list of str, default=("full", "tied", "diag", "spherical")
     criterion : {"bic", "icl", "aic"}, default="bic"
-    tol, reg_covar, max_iter, random_state, verbose, n_jobs, callback, checkpoint
+    tol, reg_covar, max_iter, random_state, verbose, missing, n_jobs, callback, checkpoint
         As for `GaussianMixture`.
 
     Attributes
@@ -108,6 +108,7 @@ class GaussianMixtureIC(MixtureEstimator):
         max_iter: int = 1000,
         random_state: Any = None,
         verbose: int = 0,
+        missing: str = "error",
         n_jobs: int | None = None,
         callback: Callable[[Progress], Any] | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
@@ -120,6 +121,7 @@ class GaussianMixtureIC(MixtureEstimator):
         self.max_iter = max_iter
         self.random_state = random_state
         self.verbose = verbose
+        self.missing = missing
         self.n_jobs = n_jobs
         self.callback = callback
         self.checkpoint = checkpoint
@@ -155,7 +157,7 @@ class GaussianMixtureIC(MixtureEstimator):
         chosen: dict[str, Any] = {"n_components": winner.k, "covariance_type": winner.family.name}
         params = {name: value for name, value in self.get_params().items() if name != "criterion"}
         best = GaussianMixture(**params | chosen)
-        best._keep(winner.fit, rows.dtype, names, n_samples_seen_=rows.total_weight)
+        best._keep(winner.fit._replace(total_weight=rows.total_weight), rows.dtype, names)
         attributes = {
             name: value for name, value in vars(best).items() if name not in best.get_params()
         }

@@ -1,24 +1,24 @@
 """A fitted mixture's attributes, and everything that can be computed from them."""
 
-from collections.abc import Iterable
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from fastgmm.data.passes import accumulate, likelihood_and_entropy
+import fastgmm
+from fastgmm.data.passes import accumulate
 from fastgmm.data.readers import FLOAT32, FLOAT64
-from fastgmm.data.row_results import Result, evaluate
-from fastgmm.data.source import Source
 from fastgmm.estimators import checks
-from fastgmm.estimators.annotating import annotation_task, kept_columns
-from fastgmm.estimators.base import DensityEstimator
+from fastgmm.estimators.density import DensityEstimator
 from fastgmm.estimators.fit_scope import fingerprint
 from fastgmm.estimators.sufficient_statistics import SufficientStatistics
-from fastgmm.fitting.criteria import information_criterion
+from fastgmm.fitting.finishing import Fit
 from fastgmm.model.families import FULL, Family
 from fastgmm.model.mixture import Densities, Mixture, factorise, gram, log_weights
 from fastgmm.model.sampling import draw
+
+# What a model that is derived from another takes over.
+_INHERITED = ("tol", "reg_covar", "max_iter", "random_state", "solver", "missing", "n_jobs")
 
 
 def model_attributes(mixture: Mixture, factors: np.ndarray, dtype: np.dtype) -> dict[str, Any]:
@@ -61,13 +61,13 @@ class MixtureEstimator(DensityEstimator):
     """Predictions, scores and samples of a Gaussian mixture."""
 
     covariance_type: Any
-    random_state: Any
     checkpoint: Any = None
     weights_: np.ndarray
     means_: np.ndarray
     covariances_: np.ndarray
     precisions_: np.ndarray
     precisions_cholesky_: np.ndarray
+    _annotations = {"labels": "label", "confidences": "probability", "log_densities": "log_density"}  # noqa: RUF012
 
     def __sklearn_is_fitted__(self) -> bool:
         """Say whether there is a model, fitted or assigned by hand."""
@@ -117,16 +117,27 @@ class MixtureEstimator(DensityEstimator):
     def _dtype(self) -> np.dtype:
         return FLOAT32 if np.asarray(self.means_).dtype == FLOAT32 else FLOAT64
 
-    def _prepare(
-        self, X: Any, sample_weight: Any = None, keep: list[str] | None = None
-    ) -> tuple[Source, Densities, np.dtype]:
-        densities = self._densities()
-        source = self._open_known(X, densities.means.shape[2], sample_weight, keep)
-        return source, densities, self._dtype()
+    def _current(self) -> Fit:
+        """Return a copy of the fitted model."""
+        mixture = self._mixture()
+        mixture = Mixture(mixture.family, *(array.copy() for array in mixture.arrays))
+        floor = np.array(getattr(self, "reg_covar_", np.zeros(mixture.means.shape[2])))
+        record = list(getattr(self, "lower_bounds_", [])), getattr(self, "converged_", False)
+        degenerate = getattr(self, "degenerate_components_", {})
+        return Fit(mixture, self._densities().factors, floor, *record, degenerate)
 
-    def _evaluate(self, X: Any, result: Result, name: str) -> Any:
-        source, densities, dtype = self._prepare(X)
-        return source.per_row(partial(evaluate, result, densities, dtype), name)
+    def _derived(self, fit: Fit, names: list[str] | None) -> "fastgmm.GaussianMixture":
+        """Return a new estimator of another fit, with this one's settings but not its start."""
+        params = {name: getattr(self, name) for name in _INHERITED if hasattr(self, name)}
+        k, family = fit.mixture.weights.size, fit.mixture.family
+        model = fastgmm.GaussianMixture(k, covariance_type=family.name, **params)
+        return model._keep(fit, self._dtype(), names)
+
+    def _part(self, mixture: Mixture, columns: list[int]) -> "fastgmm.GaussianMixture":
+        mixture = Mixture(mixture.family, *(array.copy() for array in mixture.arrays))
+        floor = self._current().floor[columns]
+        fit = Fit(mixture, mixture.densities().factors, floor, [], False, {})
+        return self._derived(fit, self._names(columns))
 
     def predict(self, X: Any) -> Any:
         """Return the most probable component of each row of X, (N, D) to (N,)."""
@@ -136,25 +147,9 @@ class MixtureEstimator(DensityEstimator):
         """Return each component's probability for each row of X, (N, D) to (N, K)."""
         return self._evaluate(X, "probabilities", "probabilities")
 
-    def score_samples(self, X: Any) -> Any:
-        """Return the log-density of each row of X, (N, D) to (N,)."""
-        return self._evaluate(X, "log_densities", "log_density")
-
     def mahalanobis(self, X: Any) -> Any:
         """Return each row's squared Mahalanobis distance to each component, (N, D) to (N, K)."""
         return self._evaluate(X, "distances", "mahalanobis")
-
-    def annotate(self, X: Any, keep: str | Iterable[str] = (), *, prefix: str = "") -> Any:
-        """Return the ``keep`` columns of X with ``label``, ``probability`` and ``log_density``.
-
-        It is one pass, in input order. Files and streams give a lazy reader of Arrow batches,
-        frames give a frame of their kind, and arrays an Arrow source. The model's columns are taken
-        by name. ``prefix`` goes before the names of the added columns.
-        """
-        kept = kept_columns(keep)
-        source, densities, dtype = self._prepare(X, keep=kept)
-        results: list[Result] = ["labels", "confidences", "log_densities"]
-        return source.annotate(annotation_task(results, densities, dtype, kept, prefix))
 
     def _identity(self) -> dict[str, Any]:
         family, *arrays = self._parameters("precisions_cholesky_")
@@ -165,43 +160,6 @@ class MixtureEstimator(DensityEstimator):
         source, densities, dtype = self._prepare(X, sample_weight)
         values = accumulate(source.in_float64() if dtype == FLOAT64 else source, densities)
         return SufficientStatistics(values, self._identity())
-
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Return the mean log-density of the rows of X. ``y`` is ignored."""
-        source, densities, dtype = self._prepare(X, sample_weight)
-        return likelihood_and_entropy(source, densities, dtype)[0] / source.total_weight
-
-    def _n_parameters(self) -> int:
-        return self._family().n_parameters(*np.shape(self.means_))
-
-    def _criterion(self, name: str, X: Any, sample_weight: Any) -> float:
-        source, densities, dtype = self._prepare(X, sample_weight)
-        totals = likelihood_and_entropy(source, densities, dtype)
-        return information_criterion(name, *totals, self._n_parameters(), source.total_weight)
-
-    def aic(self, X: Any, sample_weight: Any = None) -> float:
-        """Return Akaike's information criterion on X. Lower is better."""
-        return self._criterion("aic", X, sample_weight)
-
-    def bic(self, X: Any, sample_weight: Any = None) -> float:
-        """Return the Bayesian information criterion on X. Lower is better."""
-        return self._criterion("bic", X, sample_weight)
-
-    def icl(self, X: Any, sample_weight: Any = None) -> float:
-        """Return the BIC plus twice the entropy of the responsibilities. Lower is better."""
-        return self._criterion("icl", X, sample_weight)
-
-    def mean_gradient(self, X: Any, sample_weight: Any = None) -> np.ndarray:
-        """Return the gradient of X's total log-likelihood in the means, (K, D)."""
-        source, densities, dtype = self._prepare(X, sample_weight)
-        statistics = accumulate(source.in_float64(), densities)
-        source.require_rows()
-        dtype = np.promote_types(dtype, source.dtype)
-        pulls = (statistics.counts[..., None] * (statistics.means - densities.means))[0, ..., None]
-        precisions = densities.precisions()[0]
-        return (precisions * pulls if densities.family.diagonal else precisions @ pulls)[
-            ..., 0
-        ].astype(dtype)
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[np.ndarray, np.ndarray]:
         """Draw rows in random order, (n_samples, D), and return them with their components.

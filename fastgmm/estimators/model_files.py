@@ -10,7 +10,12 @@ import fastgmm
 from fastgmm.storage.archive import Format
 
 _FORMAT = Format("fastgmm model", 1)
-_ESTIMATORS = ("GaussianMixture", "GaussianMixtureIC", "MultivariateNormal")
+_ESTIMATORS = (
+    "BayesianGaussianMixture",
+    "GaussianMixture",
+    "GaussianMixtureIC",
+    "MultivariateNormal",
+)
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
 

@@ -1,21 +1,24 @@
 """`MultivariateNormal`: the closed-form fit of one normal distribution."""
 
-from collections.abc import Iterable
+import warnings
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
-from fastgmm.data.passes import likelihood_and_entropy
+from fastgmm.data.passes import require_observed
 from fastgmm.data.readers import FLOAT32
-from fastgmm.data.row_results import Result, evaluate_single
+from fastgmm.data.row_results import evaluate_single
 from fastgmm.data.source import Source
 from fastgmm.data.table import Table
 from fastgmm.estimators import checks
-from fastgmm.estimators.annotating import annotation_task, kept_columns
-from fastgmm.estimators.base import DensityEstimator, feature_names
+from fastgmm.estimators.base import feature_names
+from fastgmm.estimators.density import DensityEstimator
+from fastgmm.estimators.fit_scope import fingerprint
 from fastgmm.estimators.sufficient_statistics import SufficientStatistics
-from fastgmm.fitting.normal import summarise
+from fastgmm.fitting.normal import expectation, fit_with_gaps, summarise
+from fastgmm.fitting.samples import pool_size
 from fastgmm.model.families import FULL
 from fastgmm.model.mixture import Densities, Mixture, factorise, gram
 from fastgmm.model.sampling import draw
@@ -32,6 +35,8 @@ class MultivariateNormal(DensityEstimator):
     ----------
     random_state : int, RandomState or Generator, optional
         Seeds `sample`.
+    missing : {"error", "marginalize"}, default="error"
+        With "marginalize", NaN is a missing value, and rows that have any are fitted by EM.
     n_jobs : int, optional
         Threads; None means every core that the process may use. It never changes a result.
 
@@ -54,37 +59,73 @@ class MultivariateNormal(DensityEstimator):
     _statistics: Statistics
     _factors: np.ndarray | None
 
-    def __init__(self, *, random_state: Any = None, n_jobs: int | None = None) -> None:
+    def __init__(
+        self, *, random_state: Any = None, missing: str = "error", n_jobs: int | None = None
+    ) -> None:
         self.random_state = random_state
+        self.missing = missing
         self.n_jobs = n_jobs
+
+    def _including(self, source: Source, past: Statistics | None) -> Statistics:
+        """Return the statistics of the rows and of the ``past``."""
+        checks.fits_in_memory(FULL, 1, source.n_features)
+        if source.marginalize:
+            source = source.for_fitting(pool_size(source, FULL, 1), np.random.default_rng(0))
+            if past is None:
+                require_observed(source)
+        statistics, has_gaps = summarise(source)
+        if not has_gaps:
+            return statistics if past is None else past.merge(statistics)
+        statistics, converged = fit_with_gaps(source, statistics, past)
+        if not converged:
+            message = "EM did not converge: too few values are observed together."
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        return statistics
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to X, (N, D). A ``sample_weight`` of 2 counts a row twice. ``y`` is ignored."""
         source = self._open(X, sample_weight)
-        checks.fits_in_memory(FULL, 1, source.n_features)
-        statistics = summarise(source)
+        statistics = self._including(source, None)
         source.require_rows()
         return self._keep(statistics, feature_names(source))
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Add the rows of X to those seen so far. The result is that of one `fit` to them all."""
+        """Add the rows of X to those seen so far. The result is that of one `fit` to them all.
+
+        With missing values it is close to that: earlier gaps stay as they were estimated.
+        """
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y, sample_weight)
         source = self._open_known(X, self.n_features_in_, sample_weight)
-        return self._keep(self._statistics.merge(summarise(source)), self._names())
+        return self._keep(self._including(source, self._statistics), self._names())
+
+    def _identity(self, n_features: int, names: list[str] | None) -> dict[str, Any]:
+        identity: dict[str, Any] = {"n_features": n_features, "names": names}
+        if self._marginalizes():
+            identity["parameters"] = fingerprint(self.mean_, self.covariance_)
+        return identity
 
     def statistics(self, X: Any, sample_weight: Any = None) -> SufficientStatistics:
-        """Return the sufficient statistics of X, which need no fitted model and no rows."""
-        source = self._open(X, sample_weight)
-        checks.fits_in_memory(FULL, 1, source.n_features)
-        columns = {"n_features": source.n_features, "names": feature_names(source)}
-        return SufficientStatistics(summarise(source), columns)
+        """Return the sufficient statistics of X, which may have no rows.
+
+        They need a fitted model only with ``missing="marginalize"``, to fill the gaps under.
+        """
+        if self._marginalizes():
+            self._require_fitted()
+            source = self._open_known(X, self.n_features_in_, sample_weight)
+            values, names = expectation(source, self._statistics), self._names()
+        else:
+            source = self._open(X, sample_weight)
+            checks.fits_in_memory(FULL, 1, source.n_features)
+            values, names = summarise(source)[0], feature_names(source)
+        return SufficientStatistics(values, self._identity(source.n_features, names))
 
     def update(self, statistics: SufficientStatistics) -> Self:
-        """Become the fit to the rows whose merged `statistics` these are."""
+        """Become the fit to the rows of the merged `statistics`; with gaps, take one EM step."""
         columns = getattr(statistics, "_model", {})
-        expected = {name: columns.get(name) for name in ("n_features", "names")}
-        return self._keep(self._own_statistics(statistics, expected), expected["names"])
+        names = columns.get("names")
+        identity = self._identity(columns.get("n_features", 0), names)
+        return self._keep(self._own_statistics(statistics, identity), names)
 
     def _keep(self, statistics: Statistics, names: Any) -> Self:
         count = float(statistics.counts[0, 0])
@@ -113,52 +154,45 @@ class MultivariateNormal(DensityEstimator):
             return np.linalg.pinv(self.covariance_, 1e-15 * len(self.mean_), hermitian=True)
         return gram(FULL, self._factors)[0, 0]
 
-    def _prepare(
-        self, X: Any, sample_weight: Any = None, keep: list[str] | None = None
-    ) -> tuple[Source, Densities]:
+    def _mixture(self) -> Mixture:
         self._require_fitted()
-        source = self._open_known(X, self.n_features_in_, sample_weight, keep)
+        return Mixture(FULL, np.ones((1, 1)), self.mean_[None, None], self.covariance_[None, None])
+
+    def _densities(self) -> Densities:
+        self._require_fitted()
         if self._factors is None:
-            if isinstance(source, Table):  # a fault in X is the likelier thing to be asked about
-                source.require_finite()
             raise ValueError(
                 "The fitted covariance is singular (too few rows, or constant or dependent "
                 "columns), so there is no density. Drop such columns, or use GaussianMixture(1), "
                 "which adds a floor."
             )
-        return source, Densities(FULL, np.zeros((1, 1)), self._statistics.means, self._factors)
+        return Densities(FULL, np.zeros((1, 1)), self._statistics.means, self._factors)
 
-    def _evaluate(self, X: Any, result: Result, name: str) -> Any:
-        source, densities = self._prepare(X)
-        return source.per_row(partial(evaluate_single, result, densities), name)
+    def _dtype(self) -> np.dtype:
+        return FLOAT32
 
-    def score_samples(self, X: Any) -> Any:
-        """Return the log-density of each row of X, (N, D) to (N,)."""
-        return self._evaluate(X, "log_densities", "log_density")
+    def _prepare(
+        self, X: Any, sample_weight: Any = None, **request: Any
+    ) -> tuple[Source, Densities, np.dtype]:
+        self._require_fitted()
+        source = self._open_known(X, self.n_features_in_, sample_weight, **request)
+        if self._factors is None and isinstance(source, Table):
+            source.require_finite()  # a fault in X is named before one in the model
+        return source, self._densities(), FLOAT32
+
+    def _part(self, mixture: Mixture, columns: list[int]) -> Self:
+        statistics = mixture.as_statistics(self._statistics.counts, self._statistics.row_weight)
+        return type(self)(**self.get_params())._keep(statistics, self._names(columns))
 
     def mahalanobis(self, X: Any) -> Any:
         """Return each row's squared Mahalanobis distance from the mean, (N, D) to (N,)."""
-        return self._evaluate(X, "distances", "mahalanobis")
-
-    def annotate(self, X: Any, keep: str | Iterable[str] = (), *, prefix: str = "") -> Any:
-        """Return the ``keep`` columns of X with ``log_density``, as `GaussianMixture` does."""
-        kept = kept_columns(keep)
-        source, densities = self._prepare(X, keep=kept)
-        return source.annotate(annotation_task(["log_densities"], densities, FLOAT32, kept, prefix))
-
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Return the mean log-density of the rows of X. ``y`` is ignored."""
-        source, densities = self._prepare(X, sample_weight)
-        return likelihood_and_entropy(source, densities, FLOAT32)[0] / source.total_weight
+        source, densities, _ = self._prepare(X)
+        return source.per_row(partial(evaluate_single, "distances", densities), "mahalanobis")
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> np.ndarray:
         """Draw rows, (n_samples, D). Without a ``random_state``, the estimator's own is used."""
-        self._require_fitted()
         rng = checks.generator(self.random_state if random_state is None else random_state)
-        normal = Mixture(
-            FULL, np.ones((1, 1)), self.mean_[None, None], self.covariance_[None, None]
-        )
-        return draw(normal, checks.n_samples(n_samples), rng)[0]
+        return draw(self._mixture(), checks.n_samples(n_samples), rng)[0]
 
     def _state(self) -> dict[str, Any]:
         return {

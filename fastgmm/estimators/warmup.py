@@ -7,16 +7,18 @@ import numpy as np
 
 from fastgmm.estimators import checks
 from fastgmm.kernels import cholesky, estimation, pacing, packing, seeding, sweep, threads
-from fastgmm.model.families import DIAG, FAMILIES
+from fastgmm.model.families import DIAG, FAMILIES, FULL, TIED
 
 
 def warmup(
     dtypes: Iterable[Any] = ("float64", "float32"),
     covariance_types: Iterable[str] = tuple(FAMILIES),
+    missing: bool = False,
 ) -> None:
     """Compile and cache all that fits and predictions need, for instance in a container image.
 
-    float32 rows also need the float64 kernels when a model is ill-conditioned.
+    float32 rows also need the float64 kernels when a model is ill-conditioned. With ``missing``,
+    those for missing values are compiled too.
     """
     scatters = {DIAG.scatter} | {checks.family(name).scatter for name in covariance_types}
     names = [
@@ -35,6 +37,10 @@ def warmup(
         for build in packing.pack_kernel, packing.centre_kernel, seeding.seeding_kernel:
             build(dtype)
         for scatter in scatters:
-            sweep.sweep_kernel(dtype, scatter)
+            sweep.sweep_kernel(dtype, scatter, False)
+            if missing:
+                sweep.sweep_kernel(
+                    dtype, FULL.scatter if scatter == TIED.scatter else scatter, True
+                )
         if threads.may_start_pool():
             sweep.parallel_driver(dtype)

@@ -43,7 +43,7 @@ def inspect(statistics: Statistics, scales: Scales) -> Inspection:
     mixture = estimate(statistics, scales.ridge)
     factors, _ = factorise(mixture.family, mixture.covariances)
     variances, squares = diagonals(mixture.covariances), np.square(factors)
-    ridge = np.maximum(scales.ridge.floor, scales.ridge.relative * variances)
+    ridge = np.maximum(scales.ridge.floor[..., None, :], scales.ridge.relative * variances)
     parts = squares * (ridge[..., None] if mixture.family.diagonal else ridge[..., None, :])
     return Inspection(mixture, 1 / diagonals(squares), parts.sum(-1), variances < 2 * ridge)
 
@@ -56,6 +56,15 @@ def diagnose(statistics: Statistics, found: Inspection) -> dict[int, str]:
     conditions = np.broadcast_arrays(starved, found.collapsed[0].any(-1), floored.any(-1))
     reasons = np.select(conditions, ["starved", "collapsed", "rank-deficient"], "")
     return {k: str(reason) for k, reason in enumerate(reasons) if reason}
+
+
+def thin_directions(
+    statistics: Statistics, found: Inspection, scales: Scales
+) -> tuple[np.ndarray, np.ndarray]:
+    """Say which (B, C, D) pivots may have collapsed, and which (B, C, 1) rest on few rows."""
+    few_rows = 8 + (2 if statistics.family.diagonal else 2 * found.pivots.shape[-1])
+    small = (statistics.masses < few_rows * statistics.row_weight)[..., None]
+    return found.floored | small & (found.pivots < _THIN * scales.variances[..., None, :]), small
 
 
 class Referee:
@@ -99,9 +108,8 @@ class Referee:
         Return what to subtract from each one's mean log-likelihood, (B,), and which of their
         covariances have collapsed onto few rows by chance, (B, C).
         """
-        family, counts, one_row = statistics.family, statistics.counts, statistics.row_weight
-        total = counts.sum(axis=1, keepdims=True)
-        masses = total if family.shared else counts
+        masses, one_row = statistics.masses, statistics.row_weight
+        total = statistics.counts.sum(axis=1, keepdims=True)
         found = used = inspect(statistics, scales)
         if (self.rounding > scales.ridge.floor).any():
             scales = scales.at_least(self.rounding)
@@ -110,9 +118,7 @@ class Referee:
         # Rows sit at the centre of what a ridge adds, and rows with their error would not.
         gains = 0.5 * (np.log(pivots / used.pivots) + used.ridge_shares * is_rounded)
 
-        few_rows = 8 + (2 if family.diagonal else 2 * pivots.shape[-1])
-        small = (masses < few_rows * one_row)[..., None]
-        tiny = found.floored | small & (pivots < _THIN * scales.variances)
+        tiny, small = thin_directions(statistics, found, scales)
         if tiny.any():
             # Point masses, and directions in which all the data are flat, keep their gain. It is
             # taken at one floor for all fits, whose own floors fall as K rises.

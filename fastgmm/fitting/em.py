@@ -5,14 +5,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgmm.data.groups import Groups
 from fastgmm.data.passes import accumulate
 from fastgmm.data.readers import FLOAT32, FLOAT64
 from fastgmm.data.source import Source
 from fastgmm.fitting.checkpoint import Checkpoint
 from fastgmm.fitting.progress import Monitor
 from fastgmm.kernels.compiler import unchecked
-from fastgmm.kernels.pacing import AGE, CONVERGED, GAIN, LIKELIHOOD, STATE_SIZE, pace_kernel
-from fastgmm.model.mixture import Densities, Mixture, Ridge, estimate, factorise
+from fastgmm.kernels.pacing import (
+    AGE,
+    CONVERGED,
+    GAIN,
+    LIKELIHOOD,
+    STATE_SIZE,
+    TARGET,
+    TOLERANCE,
+    TOTAL_WEIGHT,
+    pace_kernel,
+)
+from fastgmm.model.mixture import Densities, Mixture, Ridge, factorise
+from fastgmm.model.rules import Rule
 from fastgmm.model.statistics import Statistics
 
 # Changes in the mean log-likelihood that rounding causes at the least.
@@ -23,10 +35,10 @@ class Pace(NamedTuple):
     """How a run of EM steps, and when it stops."""
 
     max_iter: int
-    tolerance: float  # per row
+    tolerance: float | np.ndarray  # per row; one for all models, or one each
     forecast: bool = True  # compare the gain still to come with it, and not the last gain
     accelerate: bool = True
-    target: float = -math.inf  # a run that will not reach this mean log-likelihood is given up
+    target: float | np.ndarray = -math.inf  # a run that cannot reach this likelihood is given up
     horizon: float = 1000.0  # the forecast looks at most this many iterations ahead
 
 
@@ -38,6 +50,11 @@ class Run(NamedTuple):
     likelihoods: np.ndarray  # (B,): mean log-likelihoods, before the last update
     history: list[float]  # the first model's, at each iteration
     converged: bool  # all of them
+
+    @property
+    def arrays(self) -> tuple[np.ndarray, ...]:
+        """All that there is one of for each model."""
+        return *self.mixture.arrays, *self.statistics.arrays, self.likelihoods
 
     def select(self, models: slice | np.ndarray) -> "Run":
         """Return the outcome of some of the models."""
@@ -61,54 +78,85 @@ def negligible_gain(n_parameters: int, n_rows: float) -> float:
     return min(max(overfit * min(0.2 + 2 * overfit, 1.0), 1e-5), overfit * size)
 
 
-def _next_point(ahead: Mixture, updated: Mixture, states: np.ndarray) -> Densities:
-    """Return the densities of ``ahead``, or of ``updated`` where momentum broke a covariance."""
-    factors, sound = factorise(ahead.family, ahead.covariances)
-    if sound:
-        return Densities(ahead.family, np.log(ahead.weights), ahead.means, factors)
-    broken = np.isnan(factors).any(axis=(1, 2, 3))
-    for target, source in zip(ahead.arrays, updated.arrays, strict=True):
-        target[broken] = source[broken]
-    states[broken, AGE] = 1
-    return ahead.densities()
+class _Loop:
+    """EM on B models, between two iterations."""
 
+    def __init__(
+        self, source: Source, start: Mixture, rule: Rule, pace: Pace, likelihood: float
+    ) -> None:
+        self.source, self.rule, self._pace = source, rule, pace
+        self.mixture = Mixture(start.family, *map(np.ascontiguousarray, start.arrays))
+        self._ahead = Mixture(start.family, *map(np.copy, self.mixture.arrays))  # with momentum
+        self.states = states = np.zeros((len(start.weights), STATE_SIZE))
+        states[:, LIKELIHOOD], states[:, GAIN] = likelihood, math.inf
+        states[:, TOTAL_WEIGHT] = source.model_weights
+        states[:, TOLERANCE], states[:, TARGET] = pace.tolerance, pace.target
+        self.history: list[float] = []
+        self.running = True
+        self._judge = unchecked(pace_kernel())
+        self._rules = pace.horizon, _NOISE[source.dtype], pace.forecast, pace.accelerate
 
-class _Loop(NamedTuple):
-    """All that EM carries from one iteration to the next."""
+    def _next_point(self) -> Densities:
+        """Return the densities with momentum, or without where it broke a covariance."""
+        ahead = self._ahead
+        if not (self._pace.accelerate and self.history):
+            return self.mixture.densities()
+        factors, sound = factorise(ahead.family, ahead.covariances)
+        if sound:
+            return Densities(ahead.family, np.log(ahead.weights), ahead.means, factors)
+        broken = np.isnan(factors).any(axis=(1, 2, 3))
+        for target, own in zip(ahead.arrays, self.mixture.arrays, strict=True):
+            target[broken] = own[broken]
+        self.states[broken, AGE] = 1
+        return ahead.densities()
 
-    mixture: Mixture
-    ahead: Mixture  # where momentum would take it
-    statistics: Statistics
-    states: np.ndarray
-    history: list[float]
+    def iterate(self, statistics: Statistics | None = None) -> None:
+        """Make a pass, unless its statistics are known already, and update the models."""
+        self.statistics = statistics or accumulate(
+            self.source, self.rule.adjust(self._next_point())
+        )
+        updated, objectives = self.rule.update(self.statistics, self.mixture)
+        points = self.mixture.arrays, updated.arrays, self._ahead.arrays
+        iteration = len(self.history) + 1
+        self.running = self._judge(self.states, objectives, iteration, *self._rules, *points) > 0
+        self.mixture = updated
+        self.history.append(float(self.states[0, LIKELIHOOD]))
+
+    def outcome(self) -> Run:
+        """Return the models as they stand."""
+        likelihoods = self.states[:, LIKELIHOOD]
+        return Run(self.mixture, self.statistics, likelihoods, self.history, not self.running)
+
+    def narrow(self, models: np.ndarray) -> None:
+        """Go on with some of the models alone."""
+        self.mixture, self._ahead = self.mixture.select(models), self._ahead.select(models)
+        self.states = self.states[models]
 
     def stored(self) -> dict[str, Any]:
         """Return the state as plain data."""
         return {
             "family": self.mixture.family.name,
             "mixture": self.mixture.arrays,
-            "ahead": self.ahead.arrays,
+            "ahead": self._ahead.arrays,
             "statistics": self.statistics[1:],
             "states": self.states,
             "history": np.array(self.history),
         }
 
-    @classmethod
-    def restored(cls, stored: dict[str, Any] | None, start: Mixture) -> "_Loop | None":
+    def restore(self, stored: dict[str, Any]) -> None:
         """Undo `stored`, unless another CPU's search has led to another kind of run."""
-        family = start.family
-        if stored is None or stored["family"] != family.name:
-            return None
-        mixture, ahead = Mixture(family, *stored["mixture"]), Mixture(family, *stored["ahead"])
-        statistics = Statistics(family, *stored["statistics"])
-        loop = cls(mixture, ahead, statistics, stored["states"], stored["history"].tolist())
-        return loop if mixture.means.shape == start.means.shape else None
+        family, shape = self.mixture.family, self.mixture.means.shape
+        if (stored["family"], stored["mixture"][1].shape) == (family.name, shape):
+            self.mixture, self._ahead = (Mixture(family, *stored[n]) for n in ("mixture", "ahead"))
+            self.statistics = Statistics(family, *stored["statistics"])
+            self.states, self.history = stored["states"], stored["history"].tolist()
+            self.running = not self.states[:, CONVERGED].all()
 
 
 def run_em(
     source: Source,
     start: Mixture,
-    ridge: Ridge,
+    rule: Rule,
     pace: Pace,
     monitor: Monitor,
     *,
@@ -121,36 +169,42 @@ def run_em(
     ``first`` is the statistics under ``start``, if they are known already. ``likelihood`` is that
     of the iteration before, when a fit is continued.
     """
-    judge = unchecked(pace_kernel())
-    rules = (
-        pace.tolerance,
-        pace.target,
-        pace.horizon,
-        _NOISE[source.dtype],
-        pace.forecast,
-        pace.accelerate,
-    )
+    loop = _Loop(source, start, rule, pace, likelihood)
+    if checkpoint is not None and (stored := checkpoint.next_run()):
+        loop.restore(stored)
     monitor.start_run()
-    if checkpoint is not None and (loop := _Loop.restored(checkpoint.next_run(), start)):
-        mixture, ahead, statistics, states, history = loop
-        running = not states[:, CONVERGED].all()
-    else:
-        states, history, running = np.zeros((len(start.weights), STATE_SIZE)), [], True
-        states[:, LIKELIHOOD], states[:, GAIN] = likelihood, math.inf
-        mixture = Mixture(start.family, *map(np.ascontiguousarray, start.arrays))
-        ahead = Mixture(start.family, *map(np.copy, mixture.arrays))
-        statistics = first or accumulate(source, start.densities())
-    while not history or (running and len(history) < pace.max_iter and not monitor.stopped):
-        if history:
-            point = _next_point(ahead, mixture, states) if pace.accelerate else mixture.densities()
-            statistics = accumulate(source, point)
-        updated = estimate(statistics, ridge, mixture)
-        progress = statistics.log_likelihood, source.total_weight, len(history) + 1
-        running = judge(states, *progress, *rules, mixture.arrays, updated.arrays, ahead.arrays)
-        mixture = updated
-        history.append(float(states[0, LIKELIHOOD]))
+    history = loop.history
+    while not history or (loop.running and len(history) < pace.max_iter and not monitor.stopped):
+        loop.iterate(None if history else first)
         if checkpoint is not None:
-            checkpoint.record(_Loop(mixture, ahead, statistics, states, history).stored())
+            checkpoint.record(loop.stored())
         if monitor.listening:
-            monitor.report(len(history), float(states[:, LIKELIHOOD].max()), source.n_rows)
-    return Run(mixture, statistics, states[:, LIKELIHOOD], history, not running)
+            monitor.report(len(history), float(loop.states[:, LIKELIHOOD].max()), source.n_rows)
+    return loop.outcome()
+
+
+def run_each(
+    groups: Groups, start: Mixture, ridge: Ridge, pace: Pace, first: Statistics | None = None
+) -> tuple[Run, np.ndarray, np.ndarray]:
+    """Iterate one model on each group, with a floor each, until it has converged itself.
+
+    Also return how many iterations each took, and whether it converged.
+    """
+    loop, left = _Loop(groups, start, Rule(ridge), pace, -math.inf), np.arange(len(start.weights))
+    loop.iterate(first)
+    run = loop.outcome().select(left)
+    n_iter, converged = np.zeros(len(left), np.intp), np.zeros(len(left), bool)
+    while True:
+        has_converged = loop.states[:, CONVERGED] > 0
+        if (ended := has_converged | (len(loop.history) >= pace.max_iter)).any():
+            for target, own in zip(run.arrays, loop.outcome().arrays, strict=True):
+                target[left[ended]] = own[ended]
+            n_iter[left], converged[left] = len(loop.history), has_converged
+            if not len(left := left[~ended]):
+                return run, n_iter, converged
+            loop.narrow(~ended)
+            loop.source, loop.rule = (
+                groups.select(left),
+                Rule(Ridge(ridge.floor[left], ridge.relative)),
+            )
+        loop.iterate()

@@ -12,8 +12,9 @@ from fastgmm.fitting.em import Pace, negligible_gain, run_em
 from fastgmm.fitting.progress import Monitor
 from fastgmm.fitting.scales import Scales, within_components
 from fastgmm.fitting.settings import Given, Settings
-from fastgmm.model.mixture import Mixture, Ridge, estimate
+from fastgmm.model.mixture import Densities, Mixture, Ridge
 from fastgmm.model.statistics import Statistics
+from fastgmm.model.variational import Prior
 
 _FLOOR_DRIFT = 30.0  # if the fit shows a floor to be off by this factor, it is set again
 _MOST_FLOORS = 4
@@ -33,6 +34,15 @@ class Fit(NamedTuple):
     degenerate: dict[int, str]
     statistics: Statistics | None = None  # of the last iteration
     scales: Scales | None = None
+    total_weight: float | None = None  # of the rows behind it
+    prior: Prior | None = None  # if it is a variational posterior
+
+    def densities(self) -> Densities:
+        """Return the densities with which it predicts."""
+        densities = self.mixture.densities()
+        if self.prior is None or self.total_weight is None:
+            return densities
+        return self.prior.expect(densities, self.total_weight)
 
 
 def ridge_for(settings: Settings, statistics: Statistics, source: Source) -> Ridge:
@@ -42,7 +52,7 @@ def ridge_for(settings: Settings, statistics: Statistics, source: Source) -> Rid
     return Ridge(np.full(source.n_features, settings.reg_covar))
 
 
-def _revised(floor: np.ndarray, measured: Ridge) -> Ridge:
+def revised(floor: np.ndarray, measured: Ridge) -> Ridge:
     """Keep each column's floor unless it is far off, so that likelihoods stay comparable."""
     fits = (floor < _FLOOR_DRIFT * measured.floor) & (measured.floor < _FLOOR_DRIFT * floor)
     return measured._replace(floor=np.where(fits, floor, measured.floor))
@@ -66,16 +76,17 @@ def continued_scales(
 def take_step(fit: Fit, statistics: Statistics, settings: Settings, dtype: np.dtype) -> Fit:
     """Return the fit after one exact EM step, from statistics that were taken under it."""
     scales = continued_scales(settings, fit.floor, statistics, dtype)
-    mixture, total = estimate(statistics, scales.ridge, fit.mixture), statistics.counts.sum()
-    history = [*fit.history, float(statistics.log_likelihood[0] / total)]
-    tolerance = settings.tol
-    if tolerance is None:  # with no forecast, allow for many more gains like the last
-        n_rows = total / statistics.row_weight
-        tolerance = negligible_gain(mixture.n_parameters, n_rows) / _HORIZONS[0]
+    total = float(statistics.counts.sum())
+    mixture, objective = settings.rule(scales.ridge, total).update(statistics, fit.mixture)
+    history = [*fit.history, float(objective[0]) / total]
+    pace = final_pace(settings, mixture.n_parameters, total, statistics.row_weight)
+    # With no forecast, allow for many more gains like the last.
+    tolerance = pace.tolerance / (_HORIZONS[0] if pace.forecast else 1)
     converged = len(history) > 1 and bool(abs(history[-1] - history[-2]) < tolerance)
-    degenerate = diagnose(statistics, inspect(statistics, within_components(statistics, dtype)))
+    found = inspect(statistics, within_components(statistics, dtype))
+    degenerate = diagnose(statistics, found) if settings.prior is None else {}
     model = mixture, mixture.densities().factors, scales.ridge.floor
-    return Fit(*model, history, converged, degenerate)
+    return Fit(*model, history, converged, degenerate, total_weight=total, prior=settings.prior)
 
 
 def _referee(source: Source, mixture: Mixture) -> Referee:
@@ -83,10 +94,13 @@ def _referee(source: Source, mixture: Mixture) -> Referee:
     return Referee(sample, mixture.family, mixture.weights.size)
 
 
-def _pace(source: Source, settings: Settings, n_parameters: int) -> Pace:
+def final_pace(settings: Settings, n_parameters: int, total: float, row_weight: float) -> Pace:
+    """Return the pace of EM on all rows, which have a ``total`` weight."""
     if settings.tol is not None:
-        return Pace(settings.max_iter, settings.tol, forecast=False, accelerate=settings.automatic)
-    n_rows = source.total_weight / source.row_weight
+        # scikit-learn's Bayesian bound is a total, and its likelihood a mean.
+        tolerance = settings.tol if settings.prior is None else settings.tol / total
+        return Pace(settings.max_iter, tolerance, forecast=False, accelerate=settings.automatic)
+    n_rows = total / row_weight
     pace = Pace(settings.max_iter, negligible_gain(n_parameters, n_rows), accelerate=False)
     if settings.automatic:
         return pace._replace(accelerate=True, horizon=_HORIZONS[n_rows > _MANY_ROWS])
@@ -104,23 +118,30 @@ def finish(
     """Run EM on all rows. ``first`` is the statistics under ``start``, if they are known."""
     monitor.stage = "em"
     monitor.start_run()
-    first = first or accumulate(source, start.densities())
+    total = source.total_weight
+    if first is None:
+        point = start.densities()
+        if resumed is not None and resumed.log_offsets is not None:
+            point = point._replace(log_weights=resumed.log_offsets)
+        elif settings.prior is not None:
+            point = settings.prior.expect(point, total)
+        first = accumulate(source, point)
     ridge, likelihood = ridge_for(settings, first, source), -math.inf
     if resumed is not None and resumed.floor is not None:
-        likelihood = resumed.likelihood
-        ridge = _revised(resumed.floor, ridge) if settings.reg_covar is None else ridge
+        likelihood = resumed.likelihood / (1.0 if settings.prior is None else total)
+        ridge = revised(resumed.floor, ridge) if settings.reg_covar is None else ridge
     if settings.max_iter == 0 or monitor.stopped:
         return Fit(start, start.densities().factors, ridge.floor, [], False, {})
 
-    pace, point = _pace(source, settings, start.n_parameters), start
+    pace, mixture = final_pace(settings, start.n_parameters, total, source.row_weight), start
     rounding = np.zeros(source.n_features)  # of the rounded columns in which there was a collapse
     history: list[float] = []
     for attempt in range(1, _MOST_FLOORS + 1):
         pace = pace._replace(max_iter=settings.max_iter - len(history))
         run = run_em(
             source,
-            point,
-            ridge,
+            mixture,
+            settings.rule(ridge, total),
             pace,
             monitor,
             first=first,
@@ -132,21 +153,23 @@ def finish(
         found = inspect(run.statistics, scales)
         if attempt == _MOST_FLOORS or settings.reg_covar is not None or monitor.stopped:
             break
-        if found.floored.any():
+        if found.floored.any() and settings.prior is None:
             rounding = np.maximum(
                 rounding, _referee(source, start).rounding * found.floored.any(axis=(0, 1))
             )
-        revised = _revised(ridge.floor, scales.ridge)
+        better = revised(ridge.floor, scales.ridge)
         if (rounding > ridge.floor).any():
-            ridge = revised._replace(floor=np.maximum(revised.floor, rounding))
-            point, history = start, []
-        elif (revised.floor != ridge.floor).any() and len(history) < settings.max_iter:
-            ridge, point = revised, estimate(run.statistics, revised, run.mixture)
+            ridge = better._replace(floor=np.maximum(better.floor, rounding))
+            mixture, history = start, []
+        elif (better.floor != ridge.floor).any() and len(history) < settings.max_iter:
+            ridge = better
+            mixture, _ = settings.rule(ridge, total).update(run.statistics, run.mixture)
         else:
             break
         first, likelihood = None, -math.inf
     model = run.mixture, run.mixture.densities().factors, ridge.floor
-    degenerate = diagnose(run.statistics, found)
+    # A prior prevents collapse, and is meant to empty components.
+    degenerate = diagnose(run.statistics, found) if settings.prior is None else {}
     return Fit(*model, history, run.converged, degenerate, run.statistics, scales)
 
 

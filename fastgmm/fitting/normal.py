@@ -1,24 +1,85 @@
 """The maximum-likelihood fit of one normal distribution."""
 
+from functools import partial
+
 import numpy as np
 
+from fastgmm.data.passes import accumulate
 from fastgmm.data.source import Source
 from fastgmm.data.table import Table
+from fastgmm.fitting.em import Pace, run_em
+from fastgmm.fitting.progress import Monitor
+from fastgmm.fitting.scales import quantiles
 from fastgmm.fitting.starts import partition
-from fastgmm.model.families import FULL
+from fastgmm.model.families import FULL, Family, diagonals
+from fastgmm.model.mixture import Mixture, Ridge, estimate
+from fastgmm.model.rules import Rule
 from fastgmm.model.statistics import Statistics
 
-_CENTRE_ROWS = 16
+_CENTRE_ROWS, START_ROWS = 16, 2**16
+_ROUNDS = [2, 4, 8, *[24] * 400]  # of iterations with momentum, after each of which we may stop
+_TOLERANCE = 1e-10, 1e-4  # on a round's change in standard deviations: per row, and at most
 
 
-def _summarise(table: Table) -> Statistics:
-    rows = table.draw(_CENTRE_ROWS, np.random.default_rng(0)).rows
+def _summarise(family: Family, table: Table) -> tuple[Statistics, int]:
+    size = 2**10 if table.has_gaps else _CENTRE_ROWS
+    ordered = quantiles(table.sample(size, np.random.default_rng(0)))
     # Moments about a typical row are exact for a constant column, and need no second pass.
-    centre = np.sort(rows, axis=0)[len(rows) // 2].astype(float)
-    return partition(table.in_float64(), FULL, centre[None, None], np.ones(table.n_features))
+    centre, scale = ordered[len(ordered) // 2], np.ones(table.n_features)
+    return partition(table.in_float64(), family, centre[None, None], scale), int(table.has_gaps)
 
 
-def summarise(source: Source) -> Statistics:
-    """Return the statistics of all rows as one component, in one pass and in float64."""
-    nothing = np.zeros((1, 1, source.n_features))
-    return source.reduce(_summarise) or Statistics.of_nothing(FULL, nothing)
+def summarise(source: Source, family: Family = FULL) -> tuple[Statistics, bool]:
+    """Return the statistics of all rows in one pass, and whether any gaps were filled for that."""
+    nothing = Statistics.of_nothing(family, np.zeros((1, 1, source.n_features)))
+    statistics, with_gaps = source.reduce(partial(_summarise, family)) or (nothing, 0)
+    return statistics, with_gaps > 0
+
+
+def _least_ridge(statistics: Statistics) -> Ridge:
+    """Return a ridge that is lost in rounding, yet lets dependent and constant columns through."""
+    variances = diagonals(statistics.scatters)[0, 0] / statistics.counts[0, 0]
+    return Ridge(np.where(variances > 0, 1e-24 * variances, 1e-100), 1e-14 * len(variances) ** 0.5)
+
+
+def expectation(source: Source, past: Statistics) -> Statistics:
+    """Return the rows' expected statistics under the normal that ``past`` gives."""
+    return accumulate(source.in_float64(), estimate(past, _least_ridge(past)).densities())
+
+
+def _iterate(source: Source, mixture: Mixture, rule: Rule) -> tuple[Mixture, Statistics, bool]:
+    """Run EM until the parameters stand still, which the flat likelihood cannot tell."""
+    tolerance = min(_TOLERANCE[0] * source.n_weighted, _TOLERANCE[1])
+    for length in _ROUNDS:
+        run = run_em(source, mixture, rule, Pace(length, 0.0, forecast=False), Monitor())
+        before, mixture = mixture, run.mixture
+        spreads = np.sqrt(diagonals(mixture.covariances))
+        shift = np.abs(mixture.means - before.means) / spreads
+        stretch = np.abs(mixture.covariances - before.covariances) / FULL.outer(spreads)
+        if max(shift.max(), stretch.max()) < tolerance:
+            return mixture, run.statistics, True
+    return mixture, run.statistics, False
+
+
+def fit_with_gaps(
+    source: Source, rough: Statistics, past: Statistics | None
+) -> tuple[Statistics, bool]:
+    """Return the statistics at the maximum, with those of the ``past``, and whether EM got there.
+
+    ``rough`` is what `summarise` gave.
+    """
+    source = source.in_float64()
+    sample = source.sample(START_ROWS, np.random.default_rng(0)).in_float64()
+    rough = rough if past is None else past.merge(rough)
+    ridge = _least_ridge(rough)
+    mixture = estimate(rough, ridge)
+    # Gaps would keep a correlation of 1 that only their filling had made.
+    mixture = mixture._replace(covariances=FULL.from_variances(diagonals(mixture.covariances)))
+    if past is None and sample.n_rows < source.n_weighted:
+        fitted = _iterate(sample, mixture, Rule(ridge))[0]
+        # A little of the rough start keeps what the sample lacks within reach.
+        mixture = fitted._replace(covariances=fitted.covariances + 1e-6 * mixture.covariances)
+    _, statistics, converged = _iterate(source, mixture, Rule(ridge, past))
+    statistics = statistics if past is None else past.merge(statistics)
+    varies = diagonals(rough.scatters) > 0
+    return statistics._replace(scatters=statistics.scatters * FULL.outer(varies)), converged

@@ -1,7 +1,7 @@
-"""Updates that blend new rows into a model: stepwise EM for streams that are seen once."""
+"""Blending new rows into a model: MAP adaptation, and stepwise EM for streams."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from fastgmm.data.passes import accumulate
 from fastgmm.data.source import Source
 from fastgmm.data.table import Table
-from fastgmm.fitting.degeneracy import diagnose, inspect
+from fastgmm.fitting.degeneracy import AMPLE_ROWS, diagnose, inspect
 from fastgmm.fitting.finishing import Fit, continued_scales
 from fastgmm.fitting.samples import rows_to_settle
 from fastgmm.fitting.settings import Settings
@@ -28,6 +28,27 @@ def blend(prior: Mixture, counts: np.ndarray, new: Statistics, ridge: Ridge) -> 
     """
     own = estimate(new, ridge, prior).as_statistics(new.counts, new.row_weight)
     return prior.as_statistics(counts, new.row_weight).merge(own)
+
+
+def adapt(
+    fit: Fit, batch: Source, settings: Settings, relevance: float, parts: Collection[str]
+) -> Fit:
+    """Return the MAP adaptation of some parts of a model (Reynolds, Quatieri and Dunn, 2000)."""
+    prior = fit.mixture
+    new = accumulate(batch, prior.densities())
+    if not batch.n_weighted:
+        return fit
+    so_far = prior.as_statistics(AMPLE_ROWS / prior.weights.max() * prior.weights, 1.0)
+    ridge = continued_scales(settings, fit.floor, so_far, batch.dtype).ridge
+    total = blend(prior, np.full(new.counts.shape, relevance), new, ridge)
+    if "means" not in parts:
+        total = total.about(prior.means)
+    moved = estimate(total, Ridge(np.zeros(batch.n_features)), prior)
+    trust = new.counts / np.maximum(new.counts + relevance, 1e-300)
+    weights = trust * new.counts / new.counts.sum() + (1 - trust) * prior.weights
+    moved = moved._replace(weights=weights / weights.sum())
+    mixture = prior._replace(**{part: getattr(moved, part) for part in parts})
+    return Fit(mixture, mixture.densities().factors, ridge.floor, [], False, {})
 
 
 def _step(fit: Fit, seen: float, batch: Source, settings: Settings) -> Fit:

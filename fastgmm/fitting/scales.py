@@ -31,26 +31,33 @@ class Scales(NamedTuple):
         )
 
 
-def sorted_columns(sample: Table) -> np.ndarray:
-    """Return a bounded number of the sample's rows in float64, with each column sorted."""
+def _sorted_columns(sample: Table) -> np.ndarray:
+    """Return a bounded number of the sample's rows in float64, each column sorted with NaN last."""
     rows = sample.read(0, sample.n_rows, sample.dtype)[:: -(-sample.n_rows // _SPREAD_ROWS)]
     return np.sort(rows, axis=0).astype(float, copy=False)
+
+
+def quantiles(sample: Table) -> np.ndarray:
+    """Return evenly spaced quantiles of each column's observed values, or zeros if it has none."""
+    ordered = _sorted_columns(sample)
+    if not sample.has_gaps:
+        return ordered
+    ranks = np.arange(len(ordered))[:, None] * (ordered == ordered).sum(axis=0) // len(ordered)
+    return np.nan_to_num(np.take_along_axis(ordered, ranks, axis=0))
 
 
 def rounding_variances(sample: Table, k: int, uniform: bool) -> np.ndarray:
     """Return the variance that rounding took from each column: a twelfth of its step squared.
 
-    It is zero for a column with few ties or uneven steps, and for all
-    if ``k`` points make up the whole sample. If ``uniform``, all columns get the least of them.
+    It is zero for a column with few ties or uneven steps, and for all if ``k`` points make up the
+    whole sample. If ``uniform``, all columns get the least of them.
     """
-    steps = np.diff(sorted_columns(sample), axis=0)
-    n_steps, finest = (
-        np.count_nonzero(steps, axis=0),
-        steps.min(axis=0, where=steps > 0, initial=np.inf),
-    )
+    steps = np.diff(_sorted_columns(sample), axis=0)
+    n_steps, n_ties = np.count_nonzero(steps > 0, axis=0), np.count_nonzero(steps == 0, axis=0)
+    finest = steps.min(axis=0, where=steps > 0, initial=np.inf)
     # On a lattice, many steps are the finest. Among continuous values and a point mass, one is.
     n_finest = np.count_nonzero((steps > 0) & (steps < 1.5 * finest), axis=0)
-    is_rounded = (n_steps > 0) & (2 * n_steps < len(steps)) & (5 * n_finest >= n_steps)
+    is_rounded = (n_steps > 0) & (n_steps < n_ties) & (5 * n_finest >= n_steps)
     if not is_rounded.any():
         return np.zeros(sample.n_features)
     if (
@@ -65,10 +72,11 @@ def rounding_variances(sample: Table, k: int, uniform: bool) -> np.ndarray:
 def value_counts(sample: Table, column: int) -> tuple[np.ndarray, np.ndarray]:
     """Return a column's distinct values in order, and the weight of each."""
     cells = sample.read(0, sample.n_rows, sample.dtype)[:, column].astype(float)
+    seen = ~np.isnan(cells)
     if sample.weights is None:
-        return np.unique(cells, return_counts=True)
-    values, groups = np.unique(cells, return_inverse=True)
-    return values, np.bincount(groups, sample.weights.take(slice(None)))
+        return np.unique(cells[seen], return_counts=True)
+    values, groups = np.unique(cells[seen], return_inverse=True)
+    return values, np.bincount(groups, sample.weights.take(slice(None))[seen])
 
 
 def overall_spread(sample: Table, uniform: bool) -> np.ndarray:
@@ -76,7 +84,7 @@ def overall_spread(sample: Table, uniform: bool) -> np.ndarray:
 
     If ``uniform``, all columns get the root mean square of those.
     """
-    ordered = sorted_columns(sample)
+    ordered = quantiles(sample)
     tail = (len(ordered) + 7) // 10
     low, reach = ordered[tail], ordered[-1 - tail] - ordered[tail]
     reach[reach <= 0] = np.inf
@@ -99,10 +107,10 @@ def _unexplained_shares(statistics: Statistics, relative: float) -> np.ndarray |
         return 1.0
     pooled = statistics.scatters.sum(axis=1, keepdims=True)
     d = pooled.shape[-1]
-    diagonal = pooled.reshape(-1)[:: d + 1]
+    diagonal = pooled.reshape(len(pooled), -1)[:, :: d + 1]
     diagonal += np.where(diagonal > 0, relative * diagonal, 1.0)
     factors, _ = factorise(statistics.family, pooled)
-    shares = 1 / np.square(factors[0, 0] * np.sqrt(diagonal)).sum(axis=0)
+    shares = 1 / (np.square(factors[:, 0]).sum(axis=1) * diagonal)
     return np.where(shares > 10 * d * relative, shares, 1.0)
 
 
@@ -117,10 +125,9 @@ def _sits_on_one_value(
     found = np.zeros(means.shape, bool)
     for j in np.flatnonzero(suspects.any(axis=0)).tolist():
         values, counts = value_counts(sample, j)
-        nearest = np.searchsorted((values[1:] + values[:-1]) / 2, means[:, j])
-        found[:, j] = counts[nearest] > np.maximum(
-            shares * sample.total_weight / 2, sample.row_weight
-        )
+        if len(values):
+            nearest = np.searchsorted((values[1:] + values[:-1]) / 2, means[:, j])
+            found[:, j] = counts[nearest] > np.maximum(shares * counts.sum() / 2, sample.row_weight)
     return found & suspects
 
 
@@ -128,39 +135,51 @@ def within_components(
     statistics: Statistics, dtype: np.dtype, source: Source | None = None
 ) -> Scales:
     """Measure the scales in one model's statistics of ``source``, whose rows may be gone."""
-    family, counts, means = statistics.family, statistics.counts[0], statistics.means[0]
-    epsilon, total = float(np.finfo(dtype).eps), counts.sum()
-    masses = np.full((1, 1), total) if family.shared else counts[:, None]
-    variances = diagonals(statistics.scatters[0]) / np.maximum(masses, 1e-300)
+    variances, (floor, relative) = within_each(statistics, dtype, source)
+    return Scales(variances[0], Ridge(floor[0], relative))
+
+
+def within_each(statistics: Statistics, dtype: np.dtype, source: Source | None = None) -> Scales:
+    """Measure (B, D) scales. With a ``source``, there must be one model."""
+    family, counts, means = statistics.family, statistics.counts, statistics.means
+    epsilon, masses = float(np.finfo(dtype).eps), statistics.masses[..., None]
+    models, columns = np.arange(len(counts))[:, None], np.arange(means.shape[2])
+    variances = diagonals(statistics.scatters) / np.maximum(masses, 1e-300)
 
     # A variance below the resolution of the values is a collapse, and says nothing of scale.
-    heaviest = means[counts.argmax()]
+    heaviest = means[models, counts.argmax(axis=1)[:, None]]
     live = variances > np.square(epsilon / 4 * (heaviest if family.shared else means))
     live &= masses >= 1.5 * statistics.row_weight
-    shares, gaps = counts / total, means - heaviest
-    between = np.einsum("k,kd->d", shares, np.square(gaps - np.einsum("k,kd->d", shares, gaps)))
-    widest = np.maximum(variances.max(axis=0), _TIGHTEST_SHARE * between)
-    if (suspects := live & (variances < _TIGHTEST_SHARE * widest)).any():
-        if source is None:
-            sitting = np.broadcast_to(variances < _TIGHTEST_SHARE * variances.max(0), means.shape)
-        else:
-            sitting = _sits_on_one_value(source, suspects, means, shares)
-        live &= ~(sitting[shares > 0].all(axis=0) if family.shared else sitting)
+    shares, gaps = (counts / counts.sum(axis=1, keepdims=True))[..., None], means - heaviest
+    between = (shares * np.square(gaps - (shares * gaps).sum(axis=1, keepdims=True))).sum(axis=1)
+    widest = variances.max(axis=1, keepdims=True)
+    if source is None:
+        live &= variances >= _TIGHTEST_SHARE * widest
+    else:
+        suspects = variances < _TIGHTEST_SHARE * np.maximum(widest, _TIGHTEST_SHARE * between)
+        if source.marginalize:  # the gaps in a constant column hand the floor back as variance
+            suspects |= np.ptp(quantiles(source.sample(64, np.random.default_rng(0))), axis=0) == 0
+        if (suspects := suspects & live).any():
+            sitting = _sits_on_one_value(source, suspects[0], means[0], shares[0, :, 0])
+            live &= ~(sitting[counts[0] > 0].all(axis=0) if family.shared else sitting)
     # The weighted median over the live components.
-    order, columns = variances.argsort(axis=0), np.arange(variances.shape[1])
-    running = (live * masses)[order, columns].cumsum(axis=0)
-    constant = running[-1] == 0
-    typical = variances[order[(running >= running[-1] / 2).argmax(axis=0), columns], columns]
+    order = variances.argsort(axis=1)
+    running = (live * masses)[models[..., None], order, columns].cumsum(axis=1)
+    constant, middle = running[:, -1] == 0, (running >= running[:, -1:] / 2).argmax(axis=1)
+    typical = variances[models, order[models, middle, columns], columns]
     if constant.any():
         typical = np.where(constant, np.where(between > 0, between, 1.0), typical)
         constant &= between == 0
 
-    live &= (masses >= _WELL_FILLED * statistics.row_weight) & (variances > _COLLAPSING * typical)
-    tightest = variances.min(axis=0, where=live, initial=np.inf)
+    live &= masses >= _WELL_FILLED * statistics.row_weight
+    live &= variances > _COLLAPSING * typical[:, None]
+    tightest = variances.min(axis=1, where=live, initial=np.inf)
     floor = np.minimum(FLOOR_SHARE * typical, _TIGHTEST_SHARE * tightest)
     # Enough to keep a covariance positive definite after rounding to the working precision.
-    relative = math.sqrt(len(floor)) * max(4 * epsilon, 1e-14)
+    relative = math.sqrt(len(columns)) * max(4 * epsilon, 1e-14)
     floor *= _unexplained_shares(statistics, relative)
-    if family.isotropic and not constant.all():
-        typical[:], floor[:] = typical[~constant].mean(), floor[~constant].mean()
+    if family.isotropic:
+        counted = ~constant | constant.all(axis=1, keepdims=True)
+        for values in typical, floor:
+            values[...] = values.mean(axis=1, where=counted, keepdims=True)
     return Scales(typical, Ridge(np.maximum(floor, 1e-300), relative))

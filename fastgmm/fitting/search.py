@@ -22,6 +22,7 @@ from fastgmm.fitting.scales import Scales, overall_spread, within_components
 from fastgmm.fitting.settings import Settings
 from fastgmm.model.families import DIAG, FULL, Family
 from fastgmm.model.mixture import Mixture, estimate
+from fastgmm.model.rules import Rule
 from fastgmm.model.statistics import Statistics
 
 _MOST_STARTS, _MOST_VARIANTS = 10, 3
@@ -256,7 +257,7 @@ class Search:
 
     def _run(self, start: Mixture, pace: Pace) -> Run:
         ridge = self.scales.at_least(self.settings.reg_covar or 0.0).ridge
-        return run_em(self.sample, start.relax(self._family), ridge, pace, self._monitor)
+        return run_em(self.sample, start.relax(self._family), Rule(ridge), pace, self._monitor)
 
     def _judge(self, run: Run) -> np.ndarray:
         """Score a run's models, and keep the winner if it clearly beats the best."""

@@ -6,6 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastgmm.model.families import Family
+from fastgmm.model.mixture import Ridge
+from fastgmm.model.rules import Rule
+from fastgmm.model.variational import Prior, Variational
 
 
 class Settings(NamedTuple):
@@ -19,6 +22,11 @@ class Settings(NamedTuple):
     n_init: int = 1
     init_params: str = "kmeans"
     automatic: bool = True  # solver="auto"
+    prior: Prior | None = None  # for variational Bayes
+
+    def rule(self, ridge: Ridge, total_weight: float) -> Rule:
+        """Return the update for rows of a total weight."""
+        return Rule(ridge) if self.prior is None else Variational(ridge, self.prior, total_weight)
 
 
 class Given(NamedTuple):
@@ -29,6 +37,7 @@ class Given(NamedTuple):
     covariances: np.ndarray | None = None
     floor: np.ndarray | None = None  # (D,), when a fit is resumed
     likelihood: float = -math.inf  # of the last iteration, when a fit is resumed
+    log_offsets: np.ndarray | None = None  # of the first pass, if not those of the weights
 
     @property
     def arrays(self) -> tuple[np.ndarray | None, ...]:

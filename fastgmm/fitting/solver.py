@@ -13,7 +13,7 @@ from fastgmm.fitting.progress import Monitor
 from fastgmm.fitting.scales import overall_spread
 from fastgmm.fitting.search import Search
 from fastgmm.fitting.settings import Given, Settings
-from fastgmm.model.mixture import Mixture, SingularCovarianceError, estimate
+from fastgmm.model.mixture import Mixture, SingularCovarianceError
 
 _START_ROWS = 2**14  # in the sample on which a plain start is made
 # A run whose last step gained more than both, per row and in all, is in the middle of a collapse.
@@ -61,7 +61,7 @@ def finish_search(source: Source, search: Search, monitor: Monitor) -> tuple[Fit
     return whole, saw_outliers
 
 
-def _plain_start(source: Source, settings: Settings, given: Given, rng: Random) -> Mixture:
+def plain_start(source: Source, settings: Settings, given: Given, rng: Random) -> Mixture:
     """Return the user's start, with what is missing from it filled in."""
     family, k = settings.family, settings.n_components
     if given.weights is not None and given.means is not None and given.covariances is not None:
@@ -79,7 +79,8 @@ def _plain_start(source: Source, settings: Settings, given: Given, rng: Random) 
     wide = np.empty(statistics.scatters.shape)
     wide[...] = family.from_variances(np.square(scale))
     fallback = Mixture(family, statistics.counts, statistics.means, wide)
-    start = estimate(statistics, ridge_for(settings, statistics, source), fallback)
+    rule = settings.rule(ridge_for(settings, statistics, source), source.total_weight)
+    start, _ = rule.update(statistics, fallback)
     parts = zip(start.arrays, given.arrays, strict=True)
     return Mixture(family, *(own if part is None else part for own, part in parts))
 
@@ -89,7 +90,7 @@ def _fit_once(
 ) -> Fit:
     is_free = all(part is None for part in given.arrays)
     if not (settings.automatic and is_free and settings.n_components > 1 and settings.max_iter):
-        start = _plain_start(source, settings, given, rng)
+        start = plain_start(source, settings, given, rng)
         return finish(source, settings, start, monitor, resumed=given)
     assert isinstance(rng, np.random.Generator)
     monitor.stage, search = "search", Search(source, settings, rng, monitor)
@@ -103,7 +104,7 @@ def fit_mixture(
     """Fit ``n_init`` times, and return the best."""
     n_init = settings.n_init if given.means is None and settings.max_iter else 1
     # Textbook settings rank fits as scikit-learn does, by likelihood alone.
-    is_refereed = settings.automatic or settings.reg_covar is None
+    is_refereed = (settings.automatic or settings.reg_covar is None) and settings.prior is None
     best, best_merit = None, -math.inf
     for _ in range(n_init):
         try:

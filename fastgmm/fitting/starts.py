@@ -7,40 +7,62 @@ import numpy as np
 from fastgmm.data.passes import accumulate
 from fastgmm.data.source import Random, Source
 from fastgmm.data.table import Table
+from fastgmm.fitting.scales import quantiles
 from fastgmm.kernels.seeding import kmeans_plus_plus
 from fastgmm.model.families import DIAG, Family
 from fastgmm.model.mixture import Densities
 from fastgmm.model.statistics import Statistics
 
 METHODS = ("kmeans", "k-means++", "random", "random_from_data")
+_GAP_ODDS = 1e-4  # of a seed with no values at all, against a complete one
 
 
 def _rows_and_weights(sample: Table) -> tuple[np.ndarray, np.ndarray | None]:
-    weights = (
-        None if sample.weights is None else sample.weights.read(0, sample.n_rows, sample.dtype)
+    """Return rows to choose seeds among. Gaps are set to the median, and make a row less likely."""
+    rows, weights = sample.read(0, sample.n_rows, sample.dtype), None
+    if sample.weights is not None:
+        weights = sample.weights.read(0, sample.n_rows, sample.dtype)
+    if not sample.has_gaps:
+        return rows, weights
+    gaps, ordered = np.isnan(rows), quantiles(sample)
+    shares = gaps.mean(axis=1)
+    odds = np.maximum(_GAP_ODDS ** (shares - shares.min()), 1e-6) * (
+        1 if weights is None else weights
     )
-    return sample.read(0, sample.n_rows, sample.dtype), weights
+    filled = np.where(gaps, ordered[len(ordered) // 2], rows)
+    return filled.astype(rows.dtype), odds.astype(rows.dtype)
+
+
+def choose_spread(
+    points: np.ndarray, weights: np.ndarray | None, k: int, n_runs: int, rng: Random
+) -> np.ndarray:
+    """Return the (T * n_runs, K) positions that k-means++ chooses in (T, N, D) points."""
+    trials, n_runs = 2 + int(math.log(k)), len(points) * n_runs
+    # The first seed has one trial. A run takes the same draws as scikit-learn's, so one seed
+    # gives the same start in both.
+    draws = rng.random((n_runs, 1 + (k - 1) * trials))
+    draws = draws.take(np.maximum(np.arange(1 - trials, draws.shape[1]), 0), axis=1)
+    return kmeans_plus_plus(points, weights, draws.reshape(n_runs, k, trials))
 
 
 def spread_seeds(sample: Table, k: int, scale: np.ndarray, n_runs: int, rng: Random) -> np.ndarray:
     """Return (n_runs, K, D) rows chosen by k-means++, with distances in units of ``scale``."""
     rows, weights = _rows_and_weights(sample)
-    trials = 2 + int(math.log(k))
-    # The first seed has one trial. A run takes the same draws as scikit-learn's, so one seed
-    # gives the same start in both.
-    draws = rng.random((n_runs, 1 + (k - 1) * trials))
-    draws = draws.take(np.maximum(np.arange(1 - trials, draws.shape[1]), 0), axis=1)
     limit = 1e15 if rows.itemsize == 4 else 1e145  # so that squares can be summed
     # Centred on a row that is typical, since an outlier would cost the others their digits.
     centre = np.sort(rows[:: -(-len(rows) // 7)], axis=0)[min(3, len(rows) // 4)].astype(float)
     points = ((rows - centre) / scale).clip(-limit, limit).astype(rows.dtype, copy=False)
-    return rows[kmeans_plus_plus(points, weights, draws.reshape(n_runs, k, trials))].astype(float)
+    return rows[choose_spread(points[None], weights, k, n_runs, rng)].astype(float)
 
 
 def random_seeds(sample: Table, k: int, rng: Random) -> np.ndarray:
     """Return (1, K, D) rows chosen at random by weight."""
     rows, weights = _rows_and_weights(sample)
-    odds = None if weights is None else (weights + np.float64(1e-300)) / weights.sum(dtype=float)
+    odds = (
+        None
+        if weights is None
+        else (weights + np.float64(1e-300)) / (weights + np.float64(1e-300)).sum()
+    )
     return rows[rng.choice(len(rows), k, replace=len(rows) < k, p=odds)][None].astype(float)
 
 

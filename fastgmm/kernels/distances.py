@@ -11,15 +11,26 @@ from fastgmm.kernels.compiler import inner
 from fastgmm.kernels.host import PANEL, STRIP
 from fastgmm.kernels.layout import Plan
 from fastgmm.kernels.pointer import Pointer
-from fastgmm.kernels.simd import first_row, fma, lanes, load, load_scalars, roll, store, zeros
+from fastgmm.kernels.simd import (
+    first_row,
+    fma,
+    lanes,
+    load,
+    load_scalars,
+    roll,
+    store,
+    where_nan,
+    zeros,
+)
 
 
-def _axis_aligned(scaled: bool) -> Callable[..., None]:
+def _axis_aligned(scaled: bool, gaps: bool) -> Callable[..., None]:
     @inner
     def axis_aligned(
         tile: Pointer,
         means: Pointer,
         scales: Pointer,
+        gap_terms: Pointer,
         gains: Pointer,
         out: Pointer,
         n: int,
@@ -34,7 +45,11 @@ def _axis_aligned(scaled: bool) -> Callable[..., None]:
                     z = x - load_scalars(means + (k * width + j), width, 2)
                     if scaled:
                         z = z * load_scalars(scales + (k * width + j), width, 2)
-                    squares = fma(z, z, squares)
+                    if gaps:
+                        term = load_scalars(gap_terms + (j * plan.breadth + k), 1, 2)
+                        squares = where_nan(x, squares + term, fma(z, z, squares))
+                    else:
+                        squares = fma(z, z, squares)
                 offset = load_scalars(gains + (plan.height + k), 1, 2)
                 store(
                     out + (k * pitch + t),
@@ -45,8 +60,9 @@ def _axis_aligned(scaled: bool) -> Callable[..., None]:
     return axis_aligned
 
 
-euclidean_distances = _axis_aligned(False)
-diagonal_distances = _axis_aligned(True)
+euclidean_distances = _axis_aligned(False, False)
+diagonal_distances = _axis_aligned(True, False)
+observed_distances = _axis_aligned(True, True)  # a NaN adds its `gap_terms[feature, component]`
 
 
 def _triangular(keep_coordinates: bool) -> Callable[..., None]:
@@ -58,17 +74,18 @@ def _triangular(keep_coordinates: bool) -> Callable[..., None]:
         gains: Pointer,
         out: Pointer,
         centred: Pointer,
+        components: tuple[int, int],
         n: int,
         plan: Plan,
     ) -> None:
-        """Compute ``y = factor (x - mean)``, PANEL coordinates at a time.
+        """Compute ``y = factor (x - mean)`` for a range of components, PANEL coordinates at a time.
 
         The factor is lower triangular, and stored in the order in which it is read. The panel
         that is not full comes first, where it costs least.
         """
         d, pitch, strip = plan.n_features, plan.pitch, STRIP * lanes(tile)
         for t in range(0, n, strip):
-            for k in range(1 if keep_coordinates else plan.n_components):
+            for k in range(components[0], components[1]):
                 mean, factor = means + k * plan.width, factors + k * plan.factor_size
                 squares = zeros(tile, 1, STRIP)
                 for start in range(-(-d % PANEL), d, PANEL):

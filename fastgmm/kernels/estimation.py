@@ -19,7 +19,7 @@ def estimate_kernel() -> tuple[Callable[..., None], Any]:
     """Build the function that overwrites B models with their maximum-likelihood update.
 
     A starved component keeps its mean and covariance. Each variance is raised by its ``floor``,
-    or by ``relative`` times itself if that is more.
+    of which there are D or B x D, or by ``relative`` times itself if that is more.
     """
 
     def estimate(
@@ -40,6 +40,7 @@ def estimate_kernel() -> tuple[Callable[..., None], Any]:
         diagonal = 1 if columns == 1 else d + 1  # distance between variances
         for b in range(n_models):
             count = pointer(counts) + b * n_components
+            floors = pointer(floor) + b * d % floor.size
             total = 0.0
             for k in range(n_components):
                 total += count[k]
@@ -58,7 +59,7 @@ def estimate_kernel() -> tuple[Callable[..., None], Any]:
                 for i in range(size):
                     covariance[i] = scatter[i] * inverse
                 for j in range(d):
-                    ridge, lowest = relative * covariance[j * diagonal], pointer(floor)[j]
+                    ridge, lowest = relative * covariance[j * diagonal], floors[j]
                     covariance[j * diagonal] += ridge if ridge > lowest else lowest
                     trace += covariance[j * diagonal]
                 for j in range(d if isotropic else 0):

@@ -28,6 +28,7 @@ class Rows(NamedTuple):
     n_rows: int
     row_stride: int
     column_stride: int
+    bounds: np.ndarray  # (B, 2): where each model's own rows start and stop, or empty
 
 
 class Packed(NamedTuple):
@@ -41,6 +42,7 @@ class Packed(NamedTuple):
     centres: np.ndarray  # (B, height, width), about which moments are taken
     factors: np.ndarray  # (B, matrices * factor_size)
     coefficients: np.ndarray  # (B, 2, height): gains and offsets
+    by_component: np.ndarray  # what `gaps.py` needs, or empty
     shifts: np.ndarray  # (B,), float64
 
 
@@ -51,6 +53,8 @@ class Outputs(NamedTuple):
     confidences: np.ndarray  # (n_rows,): the responsibility of the best component
     log_densities: np.ndarray  # (n_rows,)
     components: np.ndarray  # (n_rows, K): responsibilities, or distances
+    imputed: np.ndarray  # (n_rows, D): conditional means, written to missing cells only ...
+    variances: np.ndarray  # ... and, wanted with them, conditional variances
 
 
 class Workspace(NamedTuple):
@@ -58,7 +62,7 @@ class Workspace(NamedTuple):
 
     sums: np.ndarray  # (blocks, B, size), float64
     scratch: np.ndarray  # (workers, scratch_size), zero at first
-    indices: np.ndarray  # the next task, then a list of tile rows for each worker
+    indices: np.ndarray  # the next task, then each worker's lists of a tile's rows and gaps
 
 
 class Plan(NamedTuple):
@@ -68,18 +72,22 @@ class Plan(NamedTuple):
     isotropic: int  # one scale per component, folded into its gain
     assignment: int
     moments: int  # whether to accumulate them
+    gaps: int  # whether NaN is a missing value
     n_features: int
     n_components: int
     width: int  # n_features, padded
     height: int  # n_components, padded
+    breadth: int  # n_components, padded to whole registers
     factor_size: int
     tile_rows: int
     pitch: int  # distance between a tile's features
     row_pitch: int  # distance between rows, in the tile's row-major copy
     sparse_rows: int  # a component with fewer rows in a tile takes its moments row by row
     block_rows: int
+    gap_sums: int  # where the gaps' conditional covariances start in a block's sums
     sums_size: int
     scratch_size: int
+    indices_size: int
     row_cost: int  # rough nanoseconds per 1,000 rows
 
 
@@ -101,6 +109,13 @@ def _sparse_share(scatter: int, d: int, lanes: int) -> float:
     return share if share > 0.2 and d > PANEL and scatter != POOLED else 0.0
 
 
+def gap_memory(scatter: int, tile_rows: int, d: int, breadth: int, lanes: int) -> tuple[int, int]:
+    """Return the indices and the values that `gaps.carve_gaps` lays out."""
+    solved = tile_rows * (d + 1) * breadth + (d + 1) * (d + 2) // 2 * lanes
+    values = (scatter != DIAGONAL) * solved + breadth + (d + 1) * lanes + 2 * CACHE_LINE
+    return 2 * tile_rows * (d + 1) + 5, values
+
+
 @lru_cache(maxsize=256)
 def make_plan(
     dtype: np.dtype,
@@ -108,6 +123,7 @@ def make_plan(
     isotropic: bool,
     assignment: int,
     moments: bool,
+    gaps: bool,
     n_rows: int,
     d: int,
     k: int,
@@ -115,13 +131,16 @@ def make_plan(
     """Lay out a sweep of ``k`` components over ``n_rows x d`` values."""
     lanes = lanes_of(dtype)
     strip = STRIP * lanes
-    share = _sparse_share(scatter, d, lanes) if moments else 0.0
+    share = _sparse_share(scatter, d, lanes) if moments and not gaps else 0.0
     width = round_up(d, max(lanes, PRODUCT_ROWS) if share else PANEL)
-    height = round_up(k, 2)
+    height, breadth = round_up(k, 2), round_up(k, lanes)
+    solves = gaps and scatter != DIAGONAL
     panels = -(-d // PANEL)
     factor_size = width if scatter == DIAGONAL else PANEL * PANEL * panels * (panels + 1) // 2
     second_moments = {DIAGONAL: k * width, FULL: k * width**2, POOLED: width**2}[scatter]
-    operations = second_moments + k * (2 * d + 30) + 8 * d
+    operations = (
+        second_moments + k * (2 * d + 30) + 8 * d + solves * breadth * d * d * (2 + d // 32)
+    )
     row_cost = 200 * operations // lanes
 
     # Blocks are the unit of parallel work and of summation order. They are long enough to pay for
@@ -131,28 +150,35 @@ def make_plan(
     block_rows = round_up(max(min(block_rows, n_rows, 2 * 10**11 // row_cost), 1), strip)
     # Long tiles spread the cost of adding to the float64 sums; the limit keeps them in L2.
     wanted = {DIAGONAL: 24, FULL: 48, POOLED: 12}[scatter] * lanes if moments else 2 * strip
-    longest = max(min(wanted, 2**19 // dtype.itemsize // height), strip)
+    per_row = breadth * (1 + d // 8) if solves else height
+    longest = max(min(wanted, 2**19 // dtype.itemsize // per_row), strip)
     tile_rows = round_up(-(-block_rows // -(-block_rows // longest)), strip)
 
     pitch, row_pitch = _odd_lines(tile_rows, dtype), _odd_lines(width, dtype)
     tiles = (3 * width + height + 4) * pitch + (tile_rows + 2 * ROW_BATCH) * row_pitch * bool(share)
+    gap_indices, gap_values = gap_memory(scatter, tile_rows, d, breadth, lanes) if gaps else (0, 0)
+    gap_sums = COUNTS + moments * (k + k * width + second_moments)
     return Plan(
         scatter=scatter,
         isotropic=int(isotropic),
         assignment=assignment,
         moments=int(moments),
+        gaps=int(gaps),
         n_features=d,
         n_components=k,
         width=width,
         height=height,
+        breadth=breadth,
         factor_size=factor_size,
         tile_rows=tile_rows,
         pitch=pitch,
         row_pitch=row_pitch,
         sparse_rows=int(share * tile_rows),
         block_rows=block_rows,
-        sums_size=COUNTS + moments * (k + k * width + second_moments) + GAP * (n_rows > block_rows),
-        scratch_size=tiles + 4 * CACHE_LINE + GAP,
+        gap_sums=gap_sums,
+        sums_size=gap_sums + moments * solves * d * d * breadth + GAP * (n_rows > block_rows),
+        scratch_size=tiles + gap_values + 4 * CACHE_LINE + GAP,
+        indices_size=tile_rows + gap_indices + GAP,
         row_cost=row_cost,
     )
 
@@ -162,7 +188,7 @@ PLAN_TYPE = types.NamedUniTuple(types.intp, len(Plan._fields), Plan)
 
 def packed_type(dtype: np.dtype) -> Any:
     """Return Numba's type for `Packed`."""
-    arrays = [array_type(dtype, ndim, readonly=False) for ndim in (2, 3, 3, 2, 3)]
+    arrays = [array_type(dtype, ndim, readonly=False) for ndim in (2, 3, 3, 2, 3, 4)]
     return types.NamedTuple([*arrays, array_type(float, readonly=False)], Packed)
 
 
@@ -173,9 +199,11 @@ def sweep_types(dtype: np.dtype) -> tuple[Any, ...]:
         return types.NamedTuple([array_type(*array, readonly=False) for array in arrays], kind)
 
     return (
-        types.NamedTuple([array_type(dtype)] * 2 + [types.intp] * 3, Rows),
+        types.NamedTuple(
+            [array_type(dtype)] * 2 + [types.intp] * 3 + [array_type(np.intp, 2)], Rows
+        ),
         packed_type(dtype),
         PLAN_TYPE,
-        writable(Outputs, (np.intp, 1), (dtype, 1), (dtype, 1), (dtype, 2)),
+        writable(Outputs, (np.intp, 1), *[(dtype, 1)] * 2, *[(dtype, 2)] * 3),
         writable(Workspace, (float, 3), (dtype, 2), (np.intp, 1)),
     )

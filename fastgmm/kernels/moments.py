@@ -27,6 +27,7 @@ from fastgmm.kernels.simd import (
     load,
     load_scalars,
     store,
+    where_nan,
     zeros,
 )
 from fastgmm.kernels.tiles import transpose
@@ -47,9 +48,10 @@ class Component(NamedTuple):
     centre: Pointer
     first: Pointer
     second: Pointer
+    gap_model: Pointer  # its lane of `Packed.by_component`
 
 
-def _by_column(scatter: int, features: int) -> Callable[..., None]:
+def _by_column(scatter: int, features: int, masked: bool) -> Callable[..., None]:
     full, diagonal, pooled = scatter == FULL, scatter == DIAGONAL, scatter == POOLED
     columns = features if full else 1
 
@@ -59,10 +61,17 @@ def _by_column(scatter: int, features: int) -> Callable[..., None]:
         x, pitch = tile.x, plan.pitch
         centre = load_scalars(component.centre + j, 1, features)
         first, second = zeros(x, features, 1), zeros(x, features, columns)
+        if masked:  # a NaN has the component's own mean and variance
+            means = component.gap_model + j * plan.breadth
+            fill = load_scalars(means, plan.breadth, features) - centre
+            variance = load_scalars(means + plan.width * plan.breadth, plan.breadth, features)
         for t in range(0, n, lanes(x)):
-            at = j * pitch + t
+            at, r = j * pitch + t, load(component.r + t, 0, 1, 1)
             z = load(x + at, pitch, features, 1) - centre
-            w = z * load(component.r + t, 0, 1, 1)
+            if masked:
+                second = where_nan(z, fma(r, variance, second), second)
+                z = where_nan(z, fill, z)
+            w = z * r
             first = first + w
             if diagonal:
                 second = fma(w, z, second)
@@ -140,15 +149,16 @@ def _choose_rows(r: Pointer, negligible: float, chosen: Pointer, n: int, plan: P
     return count
 
 
-def tile_moments(scatter: int) -> Callable[..., None]:
-    """Return the kernel that adds a tile's counts and moments to a block's sums.
+def tile_moments(scatter: int, gaps: bool) -> Callable[..., None]:
+    """Return the kernel that adds a tile's counts and moments, for a range of components.
 
     For a pooled scatter it sums ``e x^T`` once per row, with ``e = sum_k r_k (x - centre_k)``.
     That differs from the scatter about the centres by ``sum_k first_k centre_k^T``, which is
     removed later. Unlike total minus between scatter, it never squares a centre.
     """
     pooled, full = scatter == POOLED, scatter == FULL
-    four_features, two_features = _by_column(scatter, PANEL), _by_column(scatter, 2)
+    masked, sparse = gaps and scatter == DIAGONAL, not (pooled or gaps)
+    four_features, two_features = (_by_column(scatter, count, masked) for count in (PANEL, 2))
     by_row = _by_row(full)
 
     @inner
@@ -158,9 +168,11 @@ def tile_moments(scatter: int) -> Callable[..., None]:
         table: Pointer,
         scales: Pointer,
         centres: Pointer,
+        by_component: Pointer,
         chosen: Pointer,
         sums: Pointer,
         negligible_share: float,
+        components: tuple[int, int],
         n: int,
         plan: Plan,
     ) -> None:
@@ -172,14 +184,18 @@ def tile_moments(scatter: int) -> Callable[..., None]:
             for i in range(width * pitch):
                 tile.weighted[i] = 0
         transposed = False
-        for k in range(plan.n_components):
+        for k in range(components[0], components[1]):
             r = table + k * pitch
             sums[COUNTS + k] += rescale(r, scales, n)
             component = Component(
-                r, centres + k * width, first + k * width, second + k * second_size
+                r,
+                centres + k * width,
+                first + k * width,
+                second + k * second_size,
+                by_component + k,
             )
             count = -1
-            if not pooled:
+            if sparse:
                 # Skipping is judged against the component's own mass, so that one which starts
                 # far from the data is still pulled towards it.
                 if plan.sparse_rows:

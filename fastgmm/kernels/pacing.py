@@ -11,7 +11,7 @@ from fastgmm.kernels.compiler import array_type, kernel
 from fastgmm.kernels.pointer import pointer
 
 # The fields of a run's state. AGE counts the steps since its momentum was last dropped.
-LIKELIHOOD, GAIN, AGE, CONVERGED, STATE_SIZE = range(5)
+LIKELIHOOD, GAIN, AGE, CONVERGED, TOTAL_WEIGHT, TOLERANCE, TARGET, STATE_SIZE = range(8)
 _SLIGHT_LOSS = 1e-5  # per row
 
 
@@ -19,19 +19,16 @@ _SLIGHT_LOSS = 1e-5  # per row
 def pace_kernel() -> tuple[Callable[..., int], Any]:
     """Build the function that judges one iteration, and counts the runs that have not converged.
 
-    With ``forecast``, a run converges when the gain still to come is below ``tolerance``;
-    otherwise when its last gain is. It also ends once it cannot hope to reach ``target``.
-    With ``accelerate``, it also writes the next points: a
-    Nesterov step beyond each update. A point that lost likelihood is undone, with its momentum.
+    With ``forecast``, a run converges when the gain still to come is below its TOLERANCE;
+    otherwise when its last gain is. It also ends once it cannot hope to reach its TARGET.
+    With ``accelerate``, it also writes the next points: a Nesterov step beyond each update. A point
+    that lost likelihood is undone, with its momentum.
     """
 
     def pace(
         states: np.ndarray,
         likelihoods: np.ndarray,
-        total_weight: float,
         iteration: int,
-        tolerance: float,
-        target: float,
         longest_horizon: float,
         noise: float,
         forecast: bool,
@@ -43,7 +40,7 @@ def pace_kernel() -> tuple[Callable[..., int], Any]:
         n_models, running = states.shape[0], 0
         for b in range(n_models):
             state = pointer(states) + b * STATE_SIZE
-            likelihood = pointer(likelihoods)[b] / total_weight
+            likelihood = pointer(likelihoods)[b] / state[TOTAL_WEIGHT]
             gain = likelihood - state[LIKELIHOOD]
             overshot = state[AGE] > 2 and gain < -noise
             if overshot:
@@ -57,10 +54,10 @@ def pace_kernel() -> tuple[Callable[..., int], Any]:
                     horizon = size / (before - size) if size < before < math.inf else math.inf
                     horizon = horizon if horizon > iteration else iteration
                     horizon = horizon if horizon < longest_horizon else longest_horizon
-                hopeless = likelihood + size * horizon < target
+                hopeless = likelihood + size * horizon < state[TARGET]
                 # Plain EM loses likelihood only to rounding or the ridge, when no gain is left.
                 at_noise = forecast and -_SLIGHT_LOSS < gain <= noise
-                state[CONVERGED] += size * horizon < tolerance or hopeless or at_noise
+                state[CONVERGED] += size * horizon < state[TOLERANCE] or hopeless or at_noise
                 state[LIKELIHOOD], state[GAIN] = likelihood, size
                 state[AGE] += accelerate
             running += not state[CONVERGED]
@@ -83,5 +80,5 @@ def pace_kernel() -> tuple[Callable[..., int], Any]:
         return running
 
     models = types.Tuple([array_type(float, ndim, readonly=False) for ndim in (2, 3, 4)])
-    numbers = types.float64, types.intp, *[types.float64] * 4, types.boolean, types.boolean
+    numbers = types.intp, types.float64, types.float64, types.boolean, types.boolean
     return pace, (array_type(float, 2, readonly=False), array_type(float), *numbers, *[models] * 3)

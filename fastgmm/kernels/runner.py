@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from fastgmm.kernels.compiler import unchecked
+from fastgmm.kernels.gaps import pack_by_component
 from fastgmm.kernels.layout import (
     COUNTS,
     DIAGONAL,
@@ -25,18 +26,18 @@ from fastgmm.kernels.threads import may_start_pool, run_workers
 _PARALLEL_ROWS = 1024  # below this, the parallel driver is never even loaded
 _PARALLEL_NANOSECONDS = 150_000  # less work than this does not pay for waking threads
 _WAVE_NANOSECONDS = 100_000_000  # per thread
+NO_BOUNDS = np.empty((0, 2), np.intp)
 _SUMS_BYTES, _COPY_BYTES = 2**25, 2**23  # in one wave
 
 
 @cache
 def no_outputs(dtype: np.dtype) -> Outputs:
     """Return outputs of which none is wanted."""
-    return Outputs(
-        np.empty(0, np.intp), np.empty(0, dtype), np.empty(0, dtype), np.empty((0, 0), dtype)
-    )
+    vectors, matrices = [np.empty(0, dtype)] * 2, [np.empty((0, 0), dtype)] * 3
+    return Outputs(np.empty(0, np.intp), *vectors, *matrices)
 
 
-def _flatten(matrix: np.ndarray, weights: np.ndarray | None) -> Rows:
+def _flatten(matrix: np.ndarray, weights: np.ndarray | None, bounds: np.ndarray) -> Rows:
     """Describe an aligned matrix without negative strides, and copy nothing."""
     n, d = matrix.shape
     if matrix.flags.c_contiguous:
@@ -45,7 +46,8 @@ def _flatten(matrix: np.ndarray, weights: np.ndarray | None) -> Rows:
         row_stride, column_stride = (stride // matrix.itemsize for stride in matrix.strides)
         span = (n - 1) * row_stride + (d - 1) * column_stride + 1
         values = as_strided(matrix, (span,), (matrix.itemsize,))
-    return Rows(values, values[:0] if weights is None else weights, n, row_stride, column_stride)
+    weights = values[:0] if weights is None else weights
+    return Rows(values, weights, n, row_stride, column_stride, bounds)
 
 
 class Sweep:
@@ -65,7 +67,8 @@ class Sweep:
         copies: bool,
     ) -> None:
         self.plan, self.dtype = plan, dtype
-        self._kernel, self._driver, self._workers = sweep_kernel(dtype, plan.scatter), None, 1
+        self._kernel = sweep_kernel(dtype, plan.scatter, bool(plan.gaps))
+        self._driver, self._workers = None, 1
         n_blocks = -(-n_rows // plan.block_rows)
         if n_rows >= _PARALLEL_ROWS and (threads := count_threads()) > 1:
             # Loaded by row count alone, so that another D or K never sets off a compilation.
@@ -87,6 +90,7 @@ class Sweep:
         self.wave_rows = n_blocks * plan.block_rows
 
         width, height = plan.width, plan.height
+        layers = plan.gaps * (3 if plan.scatter == DIAGONAL else 1 + plan.n_features)
         self.packed = Packed(
             np.zeros((n_models, width), dtype),
             np.zeros((n_models, height, width), dtype),
@@ -95,12 +99,13 @@ class Sweep:
                 (n_models, (1 if plan.scatter == POOLED else height) * plan.factor_size), dtype
             ),
             np.zeros((n_models, 2, height), dtype),
+            np.zeros((n_models, layers, width, plan.breadth), dtype),
             np.zeros(n_models),
         )
         self._pack_scratch = np.empty(width + height)
         self._sums = np.empty((n_blocks, n_models, plan.sums_size))
         self._scratch = np.zeros((self._workers, plan.scratch_size), dtype)
-        self._indices = np.empty(self._workers * (plan.tile_rows + GAP), np.intp)
+        self._indices = np.empty(GAP + self._workers * plan.indices_size, np.intp)
         self.totals = np.empty((n_models, plan.sums_size))
 
     def begin(
@@ -108,15 +113,28 @@ class Sweep:
     ) -> float:
         """Start a pass, and return the share of components for which the dtype is too coarse."""
         self.totals.fill(0)
-        return pack_kernel(self.dtype)(
+        coarse = pack_kernel(self.dtype)(
             log_weights, means, factors, centres, self.plan, self.packed, self._pack_scratch
         )
+        if self.plan.gaps:
+            with np.errstate(over="ignore"):  # only if too coarse, and then it is not used
+                pack_by_component(factors, self.plan, self.packed)
+        return coarse
 
     def run(self, matrix: np.ndarray, weights: np.ndarray | None, outputs: Outputs) -> None:
         """Take the next wave, of at most `wave_rows` rows of the sweep's dtype."""
-        assert matrix.dtype == self.dtype
-        rows = _flatten(matrix, weights)
-        sums = self._sums[: -(-rows.n_rows // self.plan.block_rows)]
+        self._run(_flatten(matrix, weights, NO_BOUNDS), len(matrix), outputs)
+
+    def run_apart(self, matrix: np.ndarray, weights: np.ndarray | None, bounds: np.ndarray) -> None:
+        """Take all waves, of models that each have their own rows between (B, 2) ``bounds``."""
+        longest = int((bounds[:, 1] - bounds[:, 0]).max())
+        for start in range(0, longest, self.wave_rows):
+            rows = _flatten(matrix, weights, bounds + (start, 0))  # noqa: RUF005 - an array
+            self._run(rows, min(self.wave_rows, longest - start), no_outputs(self.dtype))
+
+    def _run(self, rows: Rows, n_rows: int, outputs: Outputs) -> None:
+        assert rows.values.dtype == self.dtype
+        sums = self._sums[: -(-n_rows // self.plan.block_rows)]
         self._indices[0] = 0
         args = rows, self.packed, self.plan, outputs, Workspace(sums, self._scratch, self._indices)
         run_workers(self._kernel, args, self._workers, self._driver)
@@ -131,4 +149,8 @@ class Sweep:
         finite = unchecked(centre_kernel(self.dtype))(
             self.totals, self.packed, self.plan, means, scatters
         )
+        if self.plan.gaps and self.plan.scatter != DIAGONAL:
+            sums = self.totals[:, self.plan.gap_sums :][:, : d * d * self.plan.breadth]
+            lower = sums.reshape(n_models, d, d, -1)[..., :k].transpose(0, 3, 1, 2)
+            scatters += lower + np.tril(lower, -1).swapaxes(2, 3)
         return self.totals[:, COUNTS : COUNTS + k].copy(), means, scatters, finite

@@ -17,7 +17,7 @@ _OPERATIONS_PER_CALL = 10**9  # so that Ctrl-C is heard between calls
 
 @kernel()
 def seeding_kernel(dtype: np.dtype) -> tuple[Callable[..., None], Any]:
-    """Build the function that chooses seeds ``begin`` to ``end``."""
+    """Build the function that runs a range of (run, seed) steps."""
 
     def seed(
         strips: np.ndarray,
@@ -31,16 +31,21 @@ def seeding_kernel(dtype: np.dtype) -> tuple[Callable[..., None], Any]:
         begin: int,
         end: int,
     ) -> None:
-        n_strips, d, _ = strips.shape
-        x, w, n, n_trials = pointer(strips), pointer(weights), weights.size, draws.shape[1]
-        strip = STRIP * lanes(x)
-        candidates = pointer(chosen) + draws.shape[0]
+        n_tables, n_strips, d, _ = strips.shape
+        (n_runs, n_seeds, n_trials), n = draws.shape, weights.shape[1]
+        strip, candidates = STRIP * lanes(pointer(strips)), pointer(chosen) + n_runs * n_seeds
         # masses[c, s]: the weighted squared distance up to strip s, if candidate c were chosen.
         # The last row is that of the seeds so far.
         current = pointer(masses) + trials.shape[0] * n_strips
-        for k in range(begin, end):
+        for step in range(begin, end):
+            k, table = step % n_seeds, step // n_seeds // (n_runs // n_tables)
+            x, w = pointer(strips) + table * n * d, pointer(weights) + table * n
+            reached = 0.0
+            for t in range(0 if k else n):
+                reached += w[t]
+                pointer(nearest)[t], current[t // strip] = math.inf, reached
             for c in range(n_trials):
-                target = pointer(draws)[k * n_trials + c] * current[n_strips - 1]
+                target = pointer(draws)[step * n_trials + c] * current[n_strips - 1]
                 s = 0
                 while s < n_strips - 1 and current[s] <= target:
                     s += 1
@@ -74,13 +79,13 @@ def seeding_kernel(dtype: np.dtype) -> tuple[Callable[..., None], Any]:
                     pointer(masses)[c * n_strips + s] = reached
                 if reached < lowest:
                     best, lowest = c, reached
-            pointer(chosen)[k] = candidates[best]
+            pointer(chosen)[step] = candidates[best]
             for t in range(n):
                 pointer(nearest)[t] = pointer(trials)[best * n + t]
             for s in range(n_strips):
                 current[s] = pointer(masses)[best * n_strips + s]
 
-    inputs = array_type(dtype, 3), array_type(dtype), array_type(float, 2)
+    inputs = array_type(dtype, 4), array_type(dtype, 2), array_type(float, 3)
     shapes = (dtype, 1), (dtype, 2), (dtype, 2), (float, 2), (np.intp, 1)
     memory = [array_type(*shape, readonly=False) for shape in shapes]
     return seed, (*inputs, *memory, types.intp, types.intp)
@@ -91,26 +96,21 @@ def kmeans_plus_plus(
 ) -> np.ndarray:
     """Return the rows, (B, K), that B runs choose as seeds.
 
-    ``draws`` is (B, K, trials), uniform on [0, 1). Each seed is the best of its trials, which are
-    drawn in proportion to weight times squared distance from the seeds so far.
+    ``points`` is (T, N, D), and each of its T tables serves B / T consecutive runs. ``draws`` is
+    (B, K, trials), uniform on [0, 1). Each seed is the best of its trials, which are drawn in
+    proportion to weight times squared distance from the seeds so far.
     """
-    (n, d), dtype = points.shape, points.dtype
+    (n_tables, n, d), dtype = points.shape, points.dtype
     n_runs, n_seeds, n_trials = draws.shape
     strip, slots = STRIP * lanes_of(dtype), round_up(n_trials, 2)
-    size = round_up(n, strip)
-    padded, padded_weights = np.zeros((size, d), dtype), np.zeros(size, dtype)
-    padded[:n], padded_weights[:n] = points, 1 if weights is None else weights
-    strips = np.ascontiguousarray(padded.reshape(-1, strip, d).transpose(0, 2, 1))
-    first_masses = padded_weights.cumsum(dtype=float)[strip - 1 :: strip]
-    nearest, masses = np.empty(size, dtype), np.empty((slots + 1, size // strip))
-    memory = nearest, np.empty((slots, size), dtype), np.zeros((slots, d), dtype), masses
-    chosen = np.empty((n_runs, n_seeds + slots), np.intp)
+    size, n_steps = round_up(n, strip), n_runs * n_seeds
+    padded, padded_weights = np.zeros((n_tables, size, d), dtype), np.zeros((n_tables, size), dtype)
+    padded[:, :n], padded_weights[:, :n] = points, 1 if weights is None else weights
+    strips = np.ascontiguousarray(padded.reshape(n_tables, -1, strip, d).swapaxes(2, 3))
+    memory = np.empty(size, dtype), np.empty((slots, size), dtype), np.zeros((slots, d), dtype)
+    masses, chosen = np.empty((slots + 1, size // strip)), np.empty(n_steps + slots, np.intp)
     stride = max(_OPERATIONS_PER_CALL // (size * d * slots), 1)
-    for run in range(n_runs):
-        nearest[:], masses[-1] = np.inf, first_masses
-        for begin in range(0, n_seeds, stride):
-            end = min(begin + stride, n_seeds)
-            seeding_kernel(dtype)(
-                strips, padded_weights, draws[run], *memory, chosen[run], begin, end
-            )
-    return chosen[:, :n_seeds]
+    for begin in range(0, n_steps, stride):
+        end = min(begin + stride, n_steps)
+        seeding_kernel(dtype)(strips, padded_weights, draws, *memory, masses, chosen, begin, end)
+    return chosen[:n_steps].reshape(n_runs, n_seeds)

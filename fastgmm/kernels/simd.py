@@ -110,6 +110,12 @@ def where_greater(_: Any, a: Any, b: Any, yes: Any, no: Any) -> Emitter:
 
 
 @intrinsic
+def where_nan(_: Any, x: Any, yes: Any, no: Any) -> Emitter:
+    """``yes`` where ``x`` is NaN, and ``no`` elsewhere."""
+    return _function(vector_math.where_nan, x, yes, no)
+
+
+@intrinsic
 def exp(_: Any, x: Any) -> Emitter:
     """``exp(x)``, for results that are normal numbers."""
     return _function(vector_math.exp, x)
@@ -117,7 +123,7 @@ def exp(_: Any, x: Any) -> Emitter:
 
 @intrinsic
 def log(_: Any, x: Any) -> Emitter:
-    """``log(x)``, for ``x >= 1``."""
+    """``log(x)``, for positive normal ``x``."""
     return _function(vector_math.log, x)
 
 

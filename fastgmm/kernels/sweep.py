@@ -14,11 +14,22 @@ from fastgmm.kernels.distances import (
     diagonal_distances,
     euclidean_distances,
     full_distances,
+    observed_distances,
     whiten,
+)
+from fastgmm.kernels.gaps import (
+    add_conditional_covariances,
+    carve_gaps,
+    correct_densities,
+    fill_gaps,
+    imputation,
+    list_gaps,
+    solve_gaps,
 )
 from fastgmm.kernels.host import STRIP
 from fastgmm.kernels.layout import (
     DIAGONAL,
+    DISTANCES,
     FULL,
     GAP,
     HARD,
@@ -40,10 +51,13 @@ from fastgmm.kernels.tiles import subtract_origin, transpose
 
 
 @kernel(passed=True)
-def sweep_kernel(dtype: np.dtype, scatter: int) -> tuple[Callable[..., None], Any]:
-    """Build the serial worker, which takes (block, model) tasks until none is left."""
+def sweep_kernel(dtype: np.dtype, scatter: int, gaps: bool) -> tuple[Callable[..., None], Any]:
+    """Build the serial worker, which takes (block, model) tasks until none is left.
+
+    The build for ``gaps`` takes a diagonal or a full scatter.
+    """
     diagonal, full, pooled = scatter == DIAGONAL, scatter == FULL, scatter == POOLED
-    moments = tile_moments(scatter)
+    moments, impute, fills = tile_moments(scatter, gaps), imputation(diagonal), gaps and full
     epsilon = float(np.finfo(dtype).eps)
     # Probabilities are kept down to underflow. Moments stop sooner, since products that are
     # subnormal are a hundred times slower on some CPUs.
@@ -69,7 +83,10 @@ def sweep_kernel(dtype: np.dtype, scatter: int) -> tuple[Callable[..., None], An
             Buffers(tile, centred, weighted),
             Buffers(row_tile, row_centred, row_weighted),
         )
-        chosen = pointer(work.indices) + (GAP + worker * (plan.tile_rows + GAP))
+        chosen = pointer(work.indices) + (GAP + worker * plan.indices_size)
+        if gaps:
+            holes = carve_gaps(chosen + plan.tile_rows, free, plan)
+        every = (np.intp(0), n_components)
         n_blocks, n_models, _ = work.sums.shape
         strip = STRIP * lanes(tile)
 
@@ -86,8 +103,13 @@ def sweep_kernel(dtype: np.dtype, scatter: int) -> tuple[Callable[..., None], An
             centres = pointer(models.centres) + model * plan.height * width
             factors = pointer(models.factors) + model * models.factors.shape[1]
             gains = pointer(models.coefficients) + model * 2 * plan.height
-            begin = task // n_models * plan.block_rows
-            end = min(begin + plan.block_rows, rows.n_rows)
+            by_component = pointer(models.by_component)
+            by_component = by_component + model * (models.by_component.size // n_models)
+            begin, end = task // n_models * plan.block_rows, rows.n_rows
+            if rows.bounds.size:
+                bounds = pointer(rows.bounds) + 2 * model
+                begin, end = begin + bounds[0], bounds[1]
+            end = min(begin + plan.block_rows, end)
 
             for start in range(begin, end, plan.tile_rows):
                 count = min(plan.tile_rows, end - start)
@@ -99,20 +121,37 @@ def sweep_kernel(dtype: np.dtype, scatter: int) -> tuple[Callable[..., None], An
                 for t in range(count, n):
                     weights[t] = 0.0
                 subtract_origin(tile, origin, weights, n, plan)
+                n_holed = 0
+                if gaps and (fills or out.imputed.size):
+                    n_holed = list_gaps(tile, holes, n, plan)
+                if fills:
+                    solve_gaps(tile, by_component, holes, n_holed, plan)
 
                 if n_components == 1 and plan.moments and plan.assignment == HARD:
                     for t in range(n):  # a single normal's moments need no distances
                         table[t] = 0
+                elif fills:
+                    for k in range(n_components):
+                        fill_gaps(tile, holes, n_holed, k, plan)
+                        full_distances(
+                            tile, means, factors, gains, table, centred, (k, k + 1), n, plan
+                        )
+                        if plan.assignment != DISTANCES:
+                            correct_densities(table, holes, n_holed, k, plan)
+                elif gaps:
+                    terms = by_component + 2 * width * plan.breadth
+                    observed_distances(tile, means, factors, terms, gains, table, n, plan)
                 elif diagonal:
                     if plan.isotropic:
-                        euclidean_distances(tile, means, factors, gains, table, n, plan)
+                        euclidean_distances(tile, means, factors, factors, gains, table, n, plan)
                     else:
-                        diagonal_distances(tile, means, factors, gains, table, n, plan)
+                        diagonal_distances(tile, means, factors, factors, gains, table, n, plan)
                 elif full:
-                    full_distances(tile, means, factors, gains, table, centred, n, plan)
+                    full_distances(tile, means, factors, gains, table, centred, every, n, plan)
                 elif pooled:
-                    whiten(tile, means, factors, gains, weighted, centred, n, plan)
-                    euclidean_distances(weighted, means, factors, gains, table, n, plan)
+                    one = (np.intp(0), np.intp(1))
+                    whiten(tile, means, factors, gains, weighted, centred, one, n, plan)
+                    euclidean_distances(weighted, means, factors, factors, gains, table, n, plan)
 
                 if plan.assignment != SOFT or out.labels.size:
                     choose_best(table, weights, per_row, sums, n, plan)
@@ -128,15 +167,43 @@ def sweep_kernel(dtype: np.dtype, scatter: int) -> tuple[Callable[..., None], An
                     shift = pointer(models.shifts)[model]
                     for t in range(count):
                         pointer(out.log_densities)[start + t] = per_row[t] + shift
-                if out.components.size:
-                    for k in range(n_components if plan.assignment == SOFT else 0):
+                if plan.assignment == SOFT and (out.components.size or out.imputed.size):
+                    for k in range(n_components):
                         rescale(table + k * pitch, scales, n)
+                if out.components.size:
                     target = pointer(out.components) + start * n_components
                     transpose(table, pitch, np.intp(1), n_components, count, target, n_components)
-                if plan.moments:
-                    factor = scales if plan.assignment == SOFT else weights
-                    share = epsilon / (start + count - begin)
-                    moments(by_column, by_row, table, factor, centres, chosen, sums, share, n, plan)
+                if gaps:
+                    for i in range(n_holed if out.imputed.size else 0):
+                        if holes.rows[i] < count:
+                            at = (start + holes.rows[i]) * d
+                            values, spreads = pointer(out.imputed) + at, pointer(out.variances) + at
+                            impute(table, by_component, origin, holes, i, values, spreads, plan)
+
+                factor = scales if plan.assignment == SOFT else weights
+                share = epsilon / (start + count - begin)
+                # With gaps to fill, each component sees a tile of its own.
+                for k in range(plan.moments * (n_components if fills else 1)):
+                    if fills:
+                        fill_gaps(tile, holes, n_holed, k, plan)
+                    some = (k, k + 1) if fills else every
+                    moments(
+                        by_column,
+                        by_row,
+                        table,
+                        factor,
+                        centres,
+                        by_component,
+                        chosen,
+                        sums,
+                        share,
+                        some,
+                        n,
+                        plan,
+                    )
+                if fills and plan.moments and plan.assignment == SOFT:
+                    extra = sums + plan.gap_sums
+                    add_conditional_covariances(table, by_component, holes, n_holed, extra, plan)
 
     return sweep, (*sweep_types(dtype), types.intp)
 

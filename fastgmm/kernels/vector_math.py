@@ -37,6 +37,11 @@ def where_greater(builder: Any, a: Register, b: Register, yes: Register, no: Reg
     return builder.select(builder.fcmp_ordered(">", a, b), yes, no)
 
 
+def where_nan(builder: Any, x: Register, yes: Register, no: Register) -> Register:
+    """``yes`` where ``x`` is NaN, and ``no`` elsewhere."""
+    return builder.select(builder.fcmp_unordered("uno", x, x), yes, no)
+
+
 def widen(builder: Any, x: Register) -> Register:
     """Convert to float64."""
     return builder.fpext(x, ir.VectorType(ir.DoubleType(), x.type.count))
@@ -112,13 +117,13 @@ def exp(builder: Any, x: Register) -> Register:
 
 
 def log(builder: Any, x: Register) -> Register:
-    """``log(x)``, for normal ``x >= 1``."""
+    """``log(x)``, for positive normal ``x``."""
     double, mantissa, integers = _format(x)
     bits = builder.bitcast(x, integers)
     shift = _constant(builder, bits, mantissa)
     # x = 2**power * m, with m between sqrt(1/2) and sqrt(2).
     lowest = builder.bitcast(_constant(builder, x, math.sqrt(0.5)), integers)
-    power = builder.lshr(builder.sub(bits, lowest), shift)
+    power = builder.ashr(builder.sub(bits, lowest), shift)
     m = builder.bitcast(builder.sub(bits, builder.shl(power, shift)), x.type)
     one = _constant(builder, x, 1.0)
     t = builder.fdiv(builder.fsub(m, one), builder.fadd(m, one))

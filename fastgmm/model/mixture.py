@@ -39,7 +39,7 @@ class Densities(NamedTuple):
 class Ridge(NamedTuple):
     """What an update adds to each variance: ``floor``, or ``relative`` times it if that is more."""
 
-    floor: np.ndarray  # (D,)
+    floor: np.ndarray  # (D,), or (B, D)
     relative: float = 0.0
 
 
@@ -140,7 +140,7 @@ def estimate(statistics: Statistics, ridge: Ridge, previous: Mixture | None = No
     family, counts, centroids, scatters, _, row_weight, _ = statistics
     if previous is None:
         means, covariances = centroids.copy(), np.empty(scatters.shape)
-        covariances[...] = family.from_variances(ridge.floor)
+        covariances[...] = family.from_variances(ridge.floor[..., None, :])
     else:
         means, covariances = previous.means.copy(), previous.covariances.copy()
     weights = np.empty(counts.shape)
@@ -148,7 +148,8 @@ def estimate(statistics: Statistics, ridge: Ridge, previous: Mixture | None = No
         counts,
         centroids,
         scatters,
-        *ridge,
+        ridge.floor.reshape(-1),
+        ridge.relative,
         row_weight,
         family.isotropic,
         weights,

@@ -27,13 +27,22 @@ class Statistics(NamedTuple):
         counts, scatters = np.zeros((n_models, k)), np.zeros((n_models, *family.shape(k, d)))
         return cls(family, counts, means, scatters, np.zeros(n_models), 1.0, np.zeros(n_models))
 
+    @property
+    def arrays(self) -> tuple[np.ndarray, ...]:
+        """All that there is one of for each model."""
+        return self.counts, self.means, self.scatters, self.log_likelihood, self.entropy
+
     def select(self, models: slice | np.ndarray) -> "Statistics":
         """Return the statistics of some of the B models."""
-        arrays = self.counts, self.means, self.scatters, self.log_likelihood, self.entropy
-        counts, means, scatters, likelihood, entropy = (array[models] for array in arrays)
+        counts, means, scatters, likelihood, entropy = (array[models] for array in self.arrays)
         return Statistics(
             self.family, counts, means, scatters, likelihood, self.row_weight, entropy
         )
+
+    @property
+    def masses(self) -> np.ndarray:
+        """The weight behind each scatter, (B, C)."""
+        return self.counts.sum(axis=1, keepdims=True) if self.family.shared else self.counts
 
     def _spread(self, masses: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         """Return the scatter, (B, C, D, E), of one point mass for each component."""
@@ -48,8 +57,7 @@ class Statistics(NamedTuple):
 
     def less(self, variances: np.ndarray) -> "Statistics":
         """Return the statistics with (D,) variances, which a ridge put in, taken out."""
-        masses = self.counts.sum(axis=1, keepdims=True) if self.family.shared else self.counts
-        ridge = masses[..., None, None] * self.family.from_variances(variances)
+        ridge = self.masses[..., None, None] * self.family.from_variances(variances)
         return self._replace(scatters=self.scatters - ridge)
 
     def joined(self) -> "Statistics":

@@ -1,16 +1,20 @@
 """Files, streams, Dask and Spark give what the same rows give in memory."""
 
+import copy
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastgmm import GaussianMixture, GaussianMixtureIC, MultivariateNormal
+from fastgmm import BayesianGaussianMixture, GaussianMixture, GaussianMixtureIC, MultivariateNormal
 from tests.helpers import (
     assert_close,
     every_family,
+    fit_quietly,
     parameters,
     problem,
+    punctured,
     same_partition,
     textbook,
     two_groups,
@@ -100,6 +104,22 @@ def test_annotate_keeps_columns_and_order(hold, collect):
     assert_array_equal(found["label"], model.predict(frame))
     assert_allclose(found["probability"], model.predict_proba(frame).max(axis=1), rtol=1e-12)
     assert_allclose(found["log_density"], model.score_samples(frame), rtol=1e-12)
+
+
+def test_missing_values_adaptation_and_the_bayesian_mixture(hold, collect):
+    frame, start = sorted_rows()
+    holed = named(punctured(frame.to_numpy(), 0.1)).dropna(how="all")
+    source = hold(holed, CUTS)
+    found, model = (textbook(X, start, missing="marginalize") for X in (source, holed))
+    assert_close(parameters(found), parameters(model), 1e-9)
+    assert_close(parameters(model.adapt(source)), parameters(model.adapt(holed)), 1e-9)
+    assert_allclose(collect(model.impute(source)), model.impute(holed), rtol=1e-9)
+    assert_array_equal(collect(model.annotate(source))["n_observed"], holed.count(axis=1))
+
+    bayesian = BayesianGaussianMixture(4, max_iter=1, tol=1e9, solver="em", warm_start=True)
+    fit_quietly(bayesian, frame)
+    fits = [copy.copy(bayesian).fit(X) for X in (hold(frame, CUTS), frame)]
+    assert_close(*map(parameters, fits), 1e-9)
 
 
 def test_a_bad_cell_is_named_and_never_dropped(hold):

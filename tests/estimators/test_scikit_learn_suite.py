@@ -1,9 +1,13 @@
-"""scikit-learn's own installed mixture tests, run on our class with `solver="em"`."""
+"""scikit-learn's own installed mixture tests, run on our classes.
+
+`GaussianMixture` has `solver="em"` here, and `BayesianGaussianMixture` its defaults.
+"""
 
 import inspect
 
 import numpy as np
 import pytest
+from sklearn.mixture.tests import test_bayesian_mixture as bayesian_suite
 from sklearn.mixture.tests import test_gaussian_mixture as suite
 
 import fastgmm
@@ -18,6 +22,9 @@ LEFT_OUT = {
     "test_gaussian_mixture_log_probabilities": PRIVATE,
     "test_gaussian_mixture_precisions_init": PRIVATE,
     "test_gaussian_mixture_all_init_does_not_estimate_gaussian_parameters": PRIVATE,
+    "test_log_dirichlet_norm": PRIVATE,
+    "test_log_wishart_norm": PRIVATE,
+    "test_compare_covar_type": PRIVATE,
     "test_check_weights": "it expects a message that swaps the largest and the smallest weight",
     "test_regularisation": "our message points to reg_covar='auto'",
     "test_gaussian_mixture_array_api_compliance": "no array API dispatch",
@@ -32,6 +39,7 @@ def _swap_class(monkeypatch):
         return fastgmm.GaussianMixture(*args, solver="em", **kwargs)
 
     monkeypatch.setattr(suite, "GaussianMixture", ours)
+    monkeypatch.setattr(bayesian_suite, "BayesianGaussianMixture", fastgmm.BayesianGaussianMixture)
 
 
 @pytest.fixture(params=[np.float64, np.float32])
@@ -47,7 +55,8 @@ def global_random_seed():
 
 
 globals().update(
-    (name, test)
-    for name, test in inspect.getmembers(suite, inspect.isfunction)
+    (f"{name}_bayesian" if module is bayesian_suite else name, test)
+    for module in (suite, bayesian_suite)
+    for name, test in inspect.getmembers(module, inspect.isfunction)
     if name.startswith("test_") and name not in LEFT_OUT
 )

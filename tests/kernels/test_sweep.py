@@ -5,12 +5,21 @@ test_targets.py runs this file again for other CPUs, and with bounds checks.
 
 import numpy as np
 import pytest
+from scipy.special import logsumexp, softmax
 
 from fastgmm import GaussianMixture
 from fastgmm.kernels.cholesky import inverse_cholesky, triangular_gram
 from fastgmm.kernels.seeding import kmeans_plus_plus
 from tests import reference
-from tests.helpers import assert_close, both_dtypes, every_family, parameters, problem, textbook
+from tests.helpers import (
+    assert_close,
+    both_dtypes,
+    every_family,
+    parameters,
+    problem,
+    punctured,
+    textbook,
+)
 
 SHAPES = [(67, 1, 1), (301, 2, 3), (1111, 3, 5), (999, 5, 2), (2500, 18, 7), (1303, 37, 3)]
 TOLERANCE = {np.float64: 1e-10, np.float32: 1e-4}
@@ -43,6 +52,26 @@ def test_predictions(family, dtype, shape, order):
     assert_close(actual, [method(X, *model) for method in methods], TOLERANCE[dtype])
     assert {array.dtype for array in actual} == {np.dtype(dtype)}
     np.testing.assert_array_equal(fitted.predict(X), actual[1].argmax(axis=1))
+
+
+@every_family
+@both_dtypes
+@pytest.mark.parametrize("shape", [(67, 1, 1), (700, 2, 3), (150, 7, 19), (90, 21, 2)])
+def test_missing_values(family, dtype, shape):
+    X, (*arrays, _) = problem(*shape, family, spread=4)
+    X, arrays = punctured(X.astype(dtype), 0.3) + 5, [array.astype(dtype) for array in arrays]
+    X[3], arrays[1] = np.nan, arrays[1] + 5
+    model, weights = (*(array.astype(float) for array in arrays), family), np.arange(len(X)) % 4
+    fitted = textbook(X, model, sample_weight=weights, missing="marginalize")
+    expected = reference.em_step_with_gaps(X, *model, weights)
+    assert_close(parameters(fitted), expected, TOLERANCE[dtype])
+
+    given = GaussianMixture.from_parameters(*arrays, family, missing="marginalize")
+    terms = reference.with_gaps(X, *model)[0]
+    actual = given.score_samples(X), given.predict_proba(X), *given.impute(X, return_variance=True)
+    expected = logsumexp(terms, axis=1), softmax(terms, axis=1), *reference.imputed(X, *model)
+    assert_close(actual, expected, TOLERANCE[dtype])
+    np.testing.assert_array_equal(given.predict(X), actual[1].argmax(axis=1))
 
 
 @both_dtypes
@@ -78,5 +107,5 @@ def test_seeding_takes_one_row_from_each_cluster_and_none_without_weight(dtype):
     rng = np.random.default_rng(0)
     labels = np.arange(333) % 6
     points = (1000 * labels[:, None] + rng.normal(size=(333, 3))).astype(dtype)
-    for rows in kmeans_plus_plus(points, (labels > 0).astype(dtype), rng.random((4, 5, 3))):
+    for rows in kmeans_plus_plus(points[None], (labels > 0).astype(dtype), rng.random((4, 5, 3))):
         assert sorted(labels[rows]) == [1, 2, 3, 4, 5]

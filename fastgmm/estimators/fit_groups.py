@@ -1,0 +1,274 @@
+"""`fit_groups`: one model for each key."""
+
+import copy
+import warnings
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from fastgmm.data.grouping import Grouping
+from fastgmm.data.source import Request
+from fastgmm.data.table import Table
+from fastgmm.estimators import checks
+from fastgmm.estimators.base import feature_names
+from fastgmm.estimators.density import DensityEstimator
+from fastgmm.estimators.gaussian_mixture import GaussianMixture
+from fastgmm.fitting.finishing import Fit
+from fastgmm.fitting.many import Fits, fit_many
+from fastgmm.fitting.settings import Given, Settings
+from fastgmm.model.mixture import Mixture, SingularCovarianceError
+
+_MOST_ROWS = 4096  # in a group that shares a pass; a larger one pays for its own overhead
+_LEAST_ROWS_PER_COMPONENT = 3  # with fewer, a group is sure to need the full rules
+_BATCH_VALUES = 2**19  # in a batch's rows, or its models
+
+
+class GroupFitWarning(ConvergenceWarning):
+    """Some groups could not be fitted, did not converge, or have degenerate components."""
+
+
+class _Stack:
+    """The parameters of G fits of one `GaussianMixture`."""
+
+    def __init__(self, settings: Settings, n_groups: int, d: int) -> None:
+        family, k = settings.family, settings.n_components
+        shapes = (k,), (k, d), family.shape(k, d)
+        self.mixture = Mixture(family, *(np.full((n_groups, *shape), np.nan) for shape in shapes))
+        self.floors, self.likelihoods = np.zeros((n_groups, d)), np.full(n_groups, -np.inf)
+        self.n_iter, self.converged = np.zeros(n_groups, np.intp), np.zeros(n_groups, bool)
+        self.degenerate: dict[int, dict[int, str]] = {}
+
+    def put_many(self, groups: np.ndarray, fits: Fits) -> None:
+        """Take the sound fits of a batch."""
+        own = *self.mixture.arrays, self.floors, self.likelihoods, self.n_iter, self.converged
+        new = (
+            *fits.run.mixture.arrays,
+            fits.floors,
+            fits.run.likelihoods,
+            fits.n_iter,
+            fits.converged,
+        )
+        for target, values in zip(own, new, strict=True):
+            target[groups[fits.sound]] = values[fits.sound]
+
+    def put(self, group: int, fit: Fit) -> None:
+        """Take the fit of one group."""
+        for target, values in zip(self.mixture.arrays, fit.mixture.arrays, strict=True):
+            target[group] = values[0]
+        self.floors[group], self.n_iter[group] = fit.floor, len(fit.history)
+        self.likelihoods[group] = fit.history[-1] if fit.history else -np.inf
+        self.converged[group] = fit.converged
+        if fit.degenerate:
+            self.degenerate[group] = fit.degenerate
+
+    def get(self, group: int) -> Fit:
+        """Return a copy of one fit, with only the last of its history."""
+        mixture, floor = self.mixture.select(np.array([group])), self.floors[group].copy()
+        record = [float(self.likelihoods[group])], bool(self.converged[group])
+        degenerate = dict(self.degenerate.get(group, {}))
+        return Fit(mixture, mixture.densities().factors, floor, *record, degenerate)
+
+
+class GroupFits(Mapping[Any, Any]):
+    """A read-only mapping from each group's key to its fitted estimator, in order of appearance.
+
+    Attributes
+    ----------
+    failures : dict
+        The reason for each group that could not be fitted. Those are not in the mapping.
+    weights_, means_, covariances_ : arrays
+        For a `GaussianMixture`, all groups' parameters in the mapping's order, on a first axis.
+    """
+
+    def __init__(self, estimator: Any, grouping: Grouping, stack: _Stack | None) -> None:
+        self._template, self._stack, self._totals = estimator, stack, grouping.totals
+        self._dtype, self._names = grouping.table.dtype, feature_names(grouping.table)
+        self._places = {key: place for place, key in enumerate(grouping.keys)}
+        self._estimators: dict[int, Any] = {}  # of the other classes, whose shapes may differ
+        self.failures: dict[Any, str] = {}
+
+    def __getitem__(self, key: Any) -> Any:
+        """Return the group's estimator."""
+        if key in self.failures:
+            raise KeyError(f"Group {key!r} could not be fitted: {self.failures[key]}")
+        place = self._places[key]
+        if self._stack is None:
+            return self._estimators[place]
+        fit = self._stack.get(place)._replace(total_weight=float(self._totals[place]))
+        n_iter = int(self._stack.n_iter[place])
+        return copy.copy(self._template)._keep(fit, self._dtype, self._names, n_iter_=n_iter)
+
+    def __contains__(self, key: object) -> bool:
+        """Say whether the group was fitted, without building its estimator."""
+        return key in self._places
+
+    def __iter__(self) -> Iterator[Any]:
+        """Yield the keys of the fitted groups."""
+        return iter(self._places)
+
+    def __len__(self) -> int:
+        """Count the fitted groups."""
+        return len(self._places)
+
+    def __repr__(self) -> str:
+        """Count the groups."""
+        return f"<GroupFits: {len(self):,} fitted, {len(self.failures):,} failed>"
+
+    def _stacked(self) -> Mixture:
+        if self._stack is None:
+            raise AttributeError("Only the fits of a GaussianMixture are stacked.")
+        return self._stack.mixture.select(np.fromiter(self._places.values(), np.intp))
+
+    @property
+    def weights_(self) -> np.ndarray:
+        """(G, K)."""
+        return self._stacked().weights
+
+    @property
+    def means_(self) -> np.ndarray:
+        """(G, K, D)."""
+        return self._stacked().means
+
+    @property
+    def covariances_(self) -> np.ndarray:
+        """(G, ...), with each group's shaped as the estimator's are."""
+        family, _, means, matrices = self._stacked()
+        n_groups, k, d = means.shape
+        kept = matrices[:, :, 0] if family.isotropic else matrices
+        return kept.reshape(n_groups, *family.public_shape(k, d))
+
+
+def _shared_start(estimator: GaussianMixture, settings: Settings, d: int) -> Given:
+    if estimator.__sklearn_is_fitted__():
+        # The floor follows each group's own scale, and not that of the start.
+        return Given(*estimator._resumed().mixture.arrays)
+    return estimator._given_start(settings, d)
+
+
+def _batches(grouping: Grouping, settings: Settings, given: Given) -> list[np.ndarray]:
+    """Return the groups that can share their passes, in batches of similar size."""
+    n_given = sum(part is not None for part in given.arrays)
+    is_plain = settings.automatic and settings.n_init == 1 and settings.init_params == "kmeans"
+    if not settings.max_iter or not (n_given == 3 or (n_given == 0 and is_plain)):
+        return []
+    sizes, k, d = grouping.sizes, settings.n_components, grouping.table.n_features
+    suited = (sizes >= _LEAST_ROWS_PER_COMPONENT * k) & (sizes <= _MOST_ROWS) & grouping.ordinary()
+    waiting = np.flatnonzero(suited)[np.argsort(sizes[suited], kind="stable")]
+    batches, model_values = [], 8 * settings.family.n_parameters(k, d)
+    while len(waiting):
+        smallest = sizes[waiting[0]]
+        count = _BATCH_VALUES // max(smallest * d, model_values) + 1
+        count = min(count, np.searchsorted(sizes[waiting[:count]], 1.5 * smallest, side="right"))
+        batches.append(waiting[:count])
+        waiting = waiting[count:]
+    return batches
+
+
+def _fit_mixtures(fits: GroupFits, grouping: Grouping, seed: int, threads: int) -> dict[int, str]:
+    """Fill the stack, and return the reason for each group that failed."""
+    estimator, stack = fits._template, fits._stack
+    assert stack is not None
+    settings, table = estimator._settings(), grouping.table
+    given = _shared_start(estimator, settings, table.n_features)
+    start = None if given.means is None else Mixture(settings.family, *given.arrays)  # type: ignore[arg-type]
+    batches = _batches(grouping, settings, given)
+    failures: dict[int, str] = {}
+    alone = np.ones(len(grouping.keys), bool)
+
+    def together(batch: np.ndarray) -> None:
+        groups = grouping.together(batch, max(threads // len(batches), 1))
+        try:
+            found = fit_many(groups, settings, start, np.random.default_rng([seed, batch[0]]))
+        except (SingularCovarianceError, ValueError):
+            return  # alone, each group shows whether it was the cause
+        stack.put_many(batch, found)
+        alone[batch[found.sound]] = False
+
+    def apart(group: int) -> None:
+        own = copy.copy(estimator).set_params(random_state=(seed + group) % 2**32)
+        try:
+            stack.put(group, own._solve(grouping.alone(group, inner_threads), settings, given)[0])
+        except ValueError as error:
+            failures[group] = str(error)
+
+    with ThreadPoolExecutor(threads) as pool:
+        try:
+            list(pool.map(together, batches))
+            left = np.flatnonzero(alone)
+            # Small fits hold the GIL, so threads would only contend for it.
+            is_large = grouping.sizes[left] > _MOST_ROWS
+            inner_threads = max(threads // max(int(is_large.sum()), 1), 1)
+            list(pool.map(apart, left[is_large].tolist()))
+        finally:
+            pool.shutdown(cancel_futures=True)
+    for group in left[~is_large].tolist():
+        apart(group)
+    return failures
+
+
+def _fit_others(fits: GroupFits, grouping: Grouping, seed: int, threads: int) -> dict[int, str]:
+    failures, params = {}, fits._template.get_params()
+    warm = {"warm_start": True} if "warm_start" in params else {}
+    for group in range(len(grouping.keys)):
+        own = copy.copy(fits._template).set_params(random_state=(seed + group) % 2**32, **warm)
+        try:
+            own.fit(grouping.alone(group, threads))
+        except ValueError as error:
+            failures[group] = str(error)
+        else:
+            fits._estimators[group] = own.set_params(**params)
+    return failures
+
+
+def _warn_about(fits: GroupFits) -> None:
+    found = {"could not be fitted (see .failures)": list(fits.failures)}
+    if (stack := fits._stack) is not None:
+        places = fits._places.items()
+        stuck = ~stack.converged & (stack.n_iter > 0)
+        found["did not converge"] = [key for key, place in places if stuck[place]]
+        found["have degenerate components"] = [key for key, at in places if at in stack.degenerate]
+    parts = [f"{len(keys):,} {what}, such as {keys[0]!r}" for what, keys in found.items() if keys]
+    if parts:
+        total = len(fits) + len(fits.failures)
+        warnings.warn(f"Of {total:,} groups, {'; '.join(parts)}.", GroupFitWarning, stacklevel=3)
+
+
+def fit_groups(estimator: Any, X: Any, groups: Any, sample_weight: Any = None) -> GroupFits:
+    """Fit one copy of ``estimator`` to each group of the rows of X, which is in memory.
+
+    ``groups`` is each row's key, or the name of the column that holds it; several names make a
+    tuple. A fitted mixture is the start for every group, so components line up. A group that
+    cannot be fitted is reported in the result's ``failures``, and does not stop the rest.
+    """
+    if not isinstance(estimator, DensityEstimator):
+        raise TypeError(f"Expected one of fastgmm's estimators, not {type(estimator).__name__}.")
+    quiet = {"verbose": 0, "callback": None, "checkpoint": None}
+    template = copy.deepcopy(
+        copy.copy(estimator).set_params(
+            **{name: value for name, value in quiet.items() if name in estimator.get_params()}
+        )
+    )
+    request = Request(sample_weight, checks.n_jobs(estimator.n_jobs), estimator._marginalizes())
+    is_start = estimator.__sklearn_is_fitted__() and hasattr(estimator, "warm_start")
+    if is_start:
+        request = request._replace(names=estimator._names(), n_features=estimator.n_features_in_)
+    grouping = Grouping.open(X, groups, request)
+    table: Table = grouping.table
+    if is_start:
+        estimator._match_columns(table, estimator._names(), estimator.n_features_in_)
+    seed = int(checks.generator(estimator.random_state).integers(2**32))
+    stack = None
+    if isinstance(estimator, GaussianMixture):
+        settings = estimator._settings()
+        checks.fits_in_memory(settings.family, settings.n_components, table.n_features)
+        stack = _Stack(settings, len(grouping.keys), table.n_features)
+    fits = GroupFits(template, grouping, stack)
+    failures = (_fit_mixtures if stack else _fit_others)(fits, grouping, seed, table.threads())
+    for group in sorted(failures):
+        fits.failures[grouping.keys[group]] = failures[group]
+        del fits._places[grouping.keys[group]]
+    _warn_about(fits)
+    return fits
