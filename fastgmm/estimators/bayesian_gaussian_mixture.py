@@ -140,15 +140,20 @@ reg_covar_, n_samples_seen_, n_features_in_, feature_names_in_
         """Check the priors, and take those that are not given from the rows."""
         family, d = settings.family, rows.n_features
 
-        def number(name: str, default: float, above: float = 0.0) -> float:
+        def number(name: str, default: float) -> float:
             value = getattr(self, name)
-            return default if value is None else checks.number_above(name, value, above)
+            return default if value is None else checks.number_above(name, value, 0)
 
         kind = "weight_concentration_prior_type"
         is_process = checks.option(kind, getattr(self, kind), _PRIOR_TYPES) == _PRIOR_TYPES[0]
         concentration = number("weight_concentration_prior", 1 / settings.n_components)
         mean_precision = number("mean_precision_prior", 1.0)
-        freedom = number("degrees_of_freedom_prior", d, above=d - 1)
+        freedom = number("degrees_of_freedom_prior", d)
+        if freedom <= d - 1:
+            raise ValueError(
+                "The parameter 'degrees_of_freedom_prior' "
+                f"should be greater than {d - 1}, but got {freedom:.3f}."
+            )
         if self.mean_prior is None or self.covariance_prior is None:
             overall, _ = summarise(rows, DIAG if family.diagonal else FULL)
             # Unbiased, as in scikit-learn, unless the weights are shares and not counts.

@@ -28,6 +28,9 @@ def from_sklearn(kind: Any, name: str, model: Any) -> Any:
     check_is_fitted(model)
     d, result = model.means_.shape[1], kind(**model.get_params(), solver="em")
     own = {"reg_covar_": np.full(d, float(model.reg_covar)), "_fitted_type": model.covariance_type}
+    if hasattr(model, "lower_bounds_"):  # a tied Bayesian model has them as arrays of one value
+        bounds = np.ravel(model.lower_bounds_).tolist()
+        own |= {"lower_bounds_": bounds, "lower_bound_": np.asarray(model.lower_bound_).item()}
     result._replace_fit(_copy_fit(model) | own, d, getattr(model, "feature_names_in_", None))
     return result
 

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from fastgmm.data.passes import accumulate
+from fastgmm.data.passes import accumulate, observed_weights
 from fastgmm.data.source import Source
 from fastgmm.data.table import Table
 from fastgmm.fitting.em import Pace, run_em
@@ -16,8 +16,9 @@ from fastgmm.model.mixture import Mixture, Ridge, estimate
 from fastgmm.model.rules import Rule
 from fastgmm.model.statistics import Statistics
 
-_CENTRE_ROWS, START_ROWS = 16, 2**16
-_ROUNDS = [2, 4, 8, *[24] * 400]  # of iterations with momentum, after each of which we may stop
+_CENTRE_ROWS, _SAMPLE_ROWS = 16, 2**16
+_SAMPLE_SHARE = 0.05  # a sample is a good start if every column is observed this often
+_ROUNDS = [2, 4, 8, 16, 16, 32, 64, *[128] * 80]  # of iterations with momentum, between checks
 _TOLERANCE = 1e-10, 1e-4  # on a round's change in standard deviations: per row, and at most
 
 
@@ -69,16 +70,18 @@ def fit_with_gaps(
     ``rough`` is what `summarise` gave.
     """
     source = source.in_float64()
-    sample = source.sample(START_ROWS, np.random.default_rng(0)).in_float64()
+    # The rough variances count each gap as if it were at the median.
+    divisors = observed_weights(source) + (0 if past is None else past.counts[0, 0])
     rough = rough if past is None else past.merge(rough)
     ridge = _least_ridge(rough)
-    mixture = estimate(rough, ridge)
-    # Gaps would keep a correlation of 1 that only their filling had made.
-    mixture = mixture._replace(covariances=FULL.from_variances(diagonals(mixture.covariances)))
-    if past is None and sample.n_rows < source.n_weighted:
-        fitted = _iterate(sample, mixture, Rule(ridge))[0]
-        # A little of the rough start keeps what the sample lacks within reach.
-        mixture = fitted._replace(covariances=fitted.covariances + 1e-6 * mixture.covariances)
+    variances = diagonals(rough.scatters) / divisors + ridge.floor
+    mixture = Mixture(FULL, np.ones((1, 1)), rough.means, FULL.from_variances(variances))
+    if past is None and source.n_weighted > 2 * _SAMPLE_ROWS:
+        sample = source.sample(_SAMPLE_ROWS, np.random.default_rng(0)).in_float64()
+        if observed_weights(sample).min() > _SAMPLE_SHARE * sample.total_weight:
+            mixture = _iterate(sample, mixture, Rule(ridge))[0]
+            # A little of the rough start keeps what the sample lacks within reach.
+            mixture.covariances[...] += FULL.from_variances(1e-6 * variances)
     _, statistics, converged = _iterate(source, mixture, Rule(ridge, past))
     statistics = statistics if past is None else past.merge(statistics)
     varies = diagonals(rough.scatters) > 0

@@ -20,26 +20,15 @@ from tests.helpers import (
 )
 
 both_priors = pytest.mark.parametrize("kind", ["dirichlet_process", "dirichlet_distribution"])
-POSTERIOR = [
-    "weights_",
-    "means_",
-    "covariances_",
-    "precisions_",
-    "precisions_cholesky_",
-    "weight_concentration_",
-    "mean_precision_",
-    "degrees_of_freedom_",
-    "lower_bounds_",
-    "mean_prior_",
-    "covariance_prior_",
-    "n_iter_",
-]
 
 
 def assert_same(ours, theirs, X):
-    for name in POSTERIOR:
-        assert np.shape(getattr(ours, name)) == np.shape(getattr(theirs, name))
-        assert_allclose(getattr(ours, name), getattr(theirs, name), rtol=1e-7, atol=1e-9)
+    for name in (name for name in vars(theirs) if name.endswith("_")):
+        own, expected = getattr(ours, name), getattr(theirs, name)
+        if "lower_bound" in name:  # scikit-learn's have a spare axis when tied
+            own, expected = np.ravel(own), np.ravel(expected)
+        assert np.shape(own) == np.shape(expected)
+        assert_allclose(np.array(own, float), np.array(expected, float), rtol=1e-7, atol=1e-9)
     assert_allclose(ours.score_samples(X), theirs.score_samples(X), rtol=1e-7)
     assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-7)
 

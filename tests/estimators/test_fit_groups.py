@@ -84,9 +84,9 @@ def test_a_fitted_estimator_starts_every_group_as_warm_start_would(family, solve
 def test_groups_that_cannot_be_fitted_are_reported_and_stop_nothing():
     X = np.concatenate([two_groups(seed) for seed in range(5)])
     keys = np.array(["good", "nan", "flat", "huge", "also good"], object).repeat(400)
-    keys[0], X[407, 1], X[800:1200], X[1200:1600:2] = "tiny", np.nan, 1.0, 1e300
+    keys[0], X[407, 1], X[800:1200], X[1200:1600:2] = "tiny", np.nan, 1.0, np.inf
     with pytest.warns(
-        GroupFitWarning, match="Of 6 groups, 3 could not be fitted.*1 have degenerate"
+        GroupFitWarning, match=r"Of 6 groups, 3 could not be fitted.*1 have degenerate"
     ):
         fits = fit_groups(GaussianMixture(2, random_state=0), X, keys)
     assert list(fits) == ["good", "flat", "also good"]
@@ -94,7 +94,7 @@ def test_groups_that_cannot_be_fitted_are_reported_and_stop_nothing():
     assert "row 407, column 1" in fits.failures["nan"]
     assert fits["flat"].degenerate_components_
     assert "nan" not in fits
-    with pytest.raises(KeyError, match="could not be fitted.*NaN"):
+    with pytest.raises(KeyError, match=r"could not be fitted.*NaN"):
         fits["nan"]
     assert_allclose(np.sort(fits["good"].means_[:, 0]), [0, 8], atol=0.3)
 

@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks
 
-from fastgmm import GaussianMixture, GaussianMixtureIC, MultivariateNormal
+from fastgmm import BayesianGaussianMixture, GaussianMixture, GaussianMixtureIC, MultivariateNormal
 from tests.helpers import (
     B_LABELS,
     assert_close,
@@ -31,6 +31,10 @@ ESTIMATORS = [
     GaussianMixture(2, solver="em"),
     GaussianMixtureIC((1, 2)),
     MultivariateNormal(),
+    BayesianGaussianMixture(),
+    BayesianGaussianMixture(2),
+    GaussianMixture(2, missing="marginalize"),
+    MultivariateNormal(missing="marginalize"),
 ]
 ATTRIBUTES = [
     "weights_",

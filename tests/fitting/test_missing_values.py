@@ -146,12 +146,11 @@ def test_one_normal_by_parts():
     assert_allclose(streamed.covariance_, whole.covariance_, rtol=1e-9)
 
 
-def test_one_normal_on_many_rows_with_a_column_that_samples_miss():
-    X = np.random.default_rng(0).normal(size=(200_000, 2)) * 3
-    X[200:, 1] = np.nan
-    X[::2, 0], X[:200, 0] = np.nan, X[:200, 0].copy()
+def test_one_normal_on_many_rows_with_a_rare_column():
+    X = np.random.default_rng(0).normal(size=(140_000, 2)) * 3
+    X[2000:, 1] = np.nan
     normal = MultivariateNormal(**MISSING).fit(X)
-    assert normal.covariance_[1, 1] == pytest.approx(X[:200, 1].var(), rel=0.02)
+    assert normal.covariance_[1, 1] == pytest.approx(X[:2000, 1].var(), rel=1e-3)
 
 
 @every_family
