@@ -1,6 +1,6 @@
 """Time fastgmm beside its peers in one run, and print Markdown tables.
 
-python -m benchmarks.compare [iterations] [calls] [fits] [optima] [large] [footprint]
+python -m benchmarks.compare [TABLE ...]
 """
 
 import argparse
@@ -19,6 +19,8 @@ import fastgmm
 from benchmarks.default_fits import fits, large, optima
 from benchmarks.footprint import footprint
 from benchmarks.measure import best_time, milliseconds, print_header, print_row
+from benchmarks.real_tables import bayesian, groups, missing
+from benchmarks.scaling import dask, files, spark, streams
 from benchmarks.shapes import MEDIUM, SEPARATIONS, SHAPES, Shape, clusters, fixed_start
 from fastgmm import GaussianMixture, MultivariateNormal
 
@@ -143,9 +145,8 @@ def calls():
 
 
 def main():
-    tables = {
-        table.__name__: table for table in (iterations, calls, fits, optima, large, footprint)
-    }
+    in_memory = iterations, calls, fits, optima, large, footprint, missing, groups, bayesian
+    tables = {table.__name__: table for table in (*in_memory, files, streams, dask, spark)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "tables", nargs="*", default=["iterations", "calls"], help=", ".join(tables)

@@ -10,6 +10,7 @@ from fastgmm.data.passes import accumulate
 from fastgmm.data.readers import FLOAT32, FLOAT64
 from fastgmm.data.source import Source
 from fastgmm.fitting.checkpoint import Checkpoint
+from fastgmm.fitting.guide import Guide
 from fastgmm.fitting.progress import Monitor
 from fastgmm.kernels.compiler import unchecked
 from fastgmm.kernels.pacing import (
@@ -29,6 +30,7 @@ from fastgmm.model.statistics import Statistics
 
 # Changes in the mean log-likelihood that rounding causes at the least.
 _NOISE = {FLOAT32: 1e-8, FLOAT64: 1e-11}
+_LEAST_HORIZON = 1.5
 
 
 class Pace(NamedTuple):
@@ -40,6 +42,7 @@ class Pace(NamedTuple):
     accelerate: bool = True
     target: float | np.ndarray = -math.inf  # a run that cannot reach this likelihood is given up
     horizon: float = 1000.0  # the forecast looks at most this many iterations ahead
+    guide: Guide | None = None  # takes the place of momentum, for one model
 
 
 class Run(NamedTuple):
@@ -92,9 +95,9 @@ class _Loop:
         states[:, TOTAL_WEIGHT] = source.model_weights
         states[:, TOLERANCE], states[:, TARGET] = pace.tolerance, pace.target
         self.history: list[float] = []
-        self.running = True
+        self.running, self._guided_steps = True, pace.guide.steps if pace.guide else 0
         self._judge = unchecked(pace_kernel())
-        self._rules = pace.horizon, _NOISE[source.dtype], pace.forecast, pace.accelerate
+        self._rules = _NOISE[source.dtype], pace.forecast, pace.accelerate
 
     def _next_point(self) -> Densities:
         """Return the densities with momentum, or without where it broke a covariance."""
@@ -116,11 +119,28 @@ class _Loop:
             self.source, self.rule.adjust(self._next_point())
         )
         updated, objectives = self.rule.update(self.statistics, self.mixture)
+        point, horizon = None, self._pace.horizon
+        if self._guided_steps:  # the last gain is then that of many iterations
+            point = Mixture(updated.family, *map(np.copy, self._ahead.arrays))
+            horizon = max(horizon / self._guided_steps, _LEAST_HORIZON)
         points = self.mixture.arrays, updated.arrays, self._ahead.arrays
         iteration = len(self.history) + 1
-        self.running = self._judge(self.states, objectives, iteration, *self._rules, *points) > 0
+        progress = objectives, iteration, horizon
+        self.running = self._judge(self.states, *progress, *self._rules, *points) > 0
         self.mixture = updated
         self.history.append(float(self.states[0, LIKELIHOOD]))
+        if point is not None and self.running and iteration < self._pace.max_iter:
+            self._steer(point)
+
+    def _steer(self, point: Mixture) -> None:
+        """Let the guide choose the next point, and go less far after one that was undone."""
+        assert self._pace.guide is not None
+        if self.states[0, AGE] == 1 and len(self.history) > 1:
+            self._guided_steps //= 3
+        else:
+            steps, ridge = self._guided_steps, self.rule.ridge
+            self._ahead = self._pace.guide.look_ahead(point, self.mixture, ridge, steps)
+            self.states[0, AGE] = 3  # so that the point is undone if it loses likelihood
 
     def outcome(self) -> Run:
         """Return the models as they stand."""
@@ -140,6 +160,7 @@ class _Loop:
             "ahead": self._ahead.arrays,
             "statistics": self.statistics[1:],
             "states": self.states,
+            "guided_steps": self._guided_steps,
             "history": np.array(self.history),
         }
 
@@ -150,6 +171,7 @@ class _Loop:
             self.mixture, self._ahead = (Mixture(family, *stored[n]) for n in ("mixture", "ahead"))
             self.statistics = Statistics(family, *stored["statistics"])
             self.states, self.history = stored["states"], stored["history"].tolist()
+            self._guided_steps = stored["guided_steps"] if self._pace.guide else 0
             self.running = not self.states[:, CONVERGED].all()
 
 

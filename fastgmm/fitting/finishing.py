@@ -9,6 +9,7 @@ from fastgmm.data.passes import accumulate
 from fastgmm.data.source import Source
 from fastgmm.fitting.degeneracy import Referee, diagnose, inspect
 from fastgmm.fitting.em import Pace, negligible_gain, run_em
+from fastgmm.fitting.guide import Guide
 from fastgmm.fitting.progress import Monitor
 from fastgmm.fitting.scales import Scales, within_components
 from fastgmm.fitting.settings import Given, Settings
@@ -114,6 +115,7 @@ def finish(
     monitor: Monitor,
     first: Statistics | None = None,
     resumed: Given | None = None,
+    guide: Guide | None = None,
 ) -> Fit:
     """Run EM on all rows. ``first`` is the statistics under ``start``, if they are known."""
     monitor.stage = "em"
@@ -137,7 +139,7 @@ def finish(
     rounding = np.zeros(source.n_features)  # of the rounded columns in which there was a collapse
     history: list[float] = []
     for attempt in range(1, _MOST_FLOORS + 1):
-        pace = pace._replace(max_iter=settings.max_iter - len(history))
+        pace = pace._replace(max_iter=settings.max_iter - len(history), guide=guide)
         run = run_em(
             source,
             mixture,

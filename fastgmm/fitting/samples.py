@@ -51,7 +51,8 @@ def pool_size(source: Source, family: Family, k: int, least: int = 0) -> int:
 
 def rows_to_settle(source: Source, family: Family, k: int) -> int:
     """Return how many of a stream's first rows a search needs. One component needs no search."""
-    telling = ROWS_PER_PARAMETER * family.n_parameters(k, source.n_features)
+    # Stepwise EM mends little of what the search gets wrong, so it is given ample rows.
+    telling = 4 * ROWS_PER_PARAMETER * family.n_parameters(k, source.n_features)
     return 2 if k == 1 else max(_first_size(source, k, 0), min(telling, _affordable(source)))
 
 

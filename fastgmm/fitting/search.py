@@ -16,6 +16,7 @@ from fastgmm.data.table import Table
 from fastgmm.fitting import moves, starts
 from fastgmm.fitting.degeneracy import AMPLE_ROWS, Referee
 from fastgmm.fitting.em import Pace, Run, run_em
+from fastgmm.fitting.guide import Guide
 from fastgmm.fitting.progress import Monitor
 from fastgmm.fitting.samples import ROWS_PER_PARAMETER, sample_sizes, sample_with
 from fastgmm.fitting.scales import Scales, overall_spread, within_components
@@ -29,6 +30,7 @@ _MOST_STARTS, _MOST_VARIANTS = 10, 3
 _RACE_ITERATIONS, _BREATH_ITERATIONS, _LEADER_ITERATIONS = 12, 8, 30
 _OVERLAP_ENTROPY = 0.1  # per row
 _MOST_OUTLIERS = 2048
+_GUIDED_STEPS = 6, 18  # at least and at most, after each pass
 # Effort is counted in arithmetic, never in time, so that a seed always gives the same model.
 _LEAST_EFFORT = 4e9
 _EFFORT_IN_PASSES = 2
@@ -174,6 +176,18 @@ class Search:
     def collapses(self, statistics: Statistics) -> np.ndarray:
         """Say which of the (B, C) covariances have collapsed by chance."""
         return self._referee.judge(statistics, self.scales)[1]
+
+    def guide(self) -> Guide | None:
+        """Offer the sample to steer EM on all rows, if that will be slow and the sample is apt."""
+        source, sample = self._source, self.sample
+        if self._is_whole or self._is_too_small_for(self.settings.family):
+            return None
+        # In memory, the steps may cost half a pass. Elsewhere a pass costs more than its rows.
+        steps = source.n_weighted // (2 * sample.n_rows) if isinstance(source, Table) else math.inf
+        overlaps = self.best.statistics.entropy[0] > _OVERLAP_ENTROPY * sample.total_weight
+        if not overlaps or steps < _GUIDED_STEPS[0]:
+            return None
+        return Guide(sample, int(min(steps, _GUIDED_STEPS[1])))
 
     def outlier_watch(self) -> Watch:
         """Ask for rows that lie farther out than any normal tail would reach."""

@@ -47,13 +47,19 @@ def finish_search(source: Source, search: Search, monitor: Monitor) -> tuple[Fit
 
     # A long run can slide onto a few chance rows that the search avoided. Stop short of them, as
     # no other gain is left by then. Rows that claim a component at once are not chance.
-    whole = fit = finish(source, settings, start, monitor, first)
+    guide = search.guide()
+    whole = fit = finish(source, settings, start, monitor, first, guide=guide)
     if not has_new_collapse(whole):
         return whole, saw_outliers
     calm = max(_CALM_GAIN, _CALM_NATS / source.n_weighted)
     while len(fit.history) > 3 and not monitor.stopped:
         fit = finish(
-            source, settings._replace(max_iter=len(fit.history) // 2), start, monitor, first
+            source,
+            settings._replace(max_iter=len(fit.history) // 2),
+            start,
+            monitor,
+            first,
+            guide=guide,
         )
         is_sound = not has_new_collapse(fit) or (len(fit.history) <= 3 and not fit.degenerate)
         if is_sound and fit.history and np.ptp(fit.history[-2:]) < calm:

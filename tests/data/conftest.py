@@ -1,7 +1,6 @@
 """Real clusters on loopback, and the same rows in every kind of source."""
 
 import os
-import sys
 from itertools import pairwise
 
 import numpy as np
@@ -9,39 +8,19 @@ import pandas as pd
 import pytest
 
 import fastgmm
+from benchmarks import local_clusters
 
 
 @pytest.fixture(scope="package")
 def dask_client():
-    from distributed import Client, LocalCluster
-
-    loopback = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
-    with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **loopback) as cluster,
-        Client(cluster) as client,
-    ):
+    with local_clusters.dask_client() as client:
         yield client
 
 
 @pytest.fixture(scope="package")
 def spark():
-    from pyspark.sql import SparkSession
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
-        patch.setenv("PYSPARK_PYTHON", sys.executable)
-        builder = SparkSession.builder.master("local[2]")
-        for name, value in {
-            "spark.driver.host": "127.0.0.1",
-            "spark.driver.bindAddress": "127.0.0.1",
-            "spark.ui.enabled": "false",
-            "spark.ui.showConsoleProgress": "false",
-            "spark.sql.shuffle.partitions": "2",
-        }.items():
-            builder = builder.config(name, value)
-        session = builder.getOrCreate()
+    with local_clusters.spark_session() as session:
         yield session
-        session.stop()
 
 
 @pytest.fixture
