@@ -74,7 +74,7 @@ def _per_iteration(model, X):
 
 
 def bayesian():
-    """Time an iteration beside one of `GaussianMixture`, and a default fit beside scikit-learn's."""
+    """Time an iteration beside `GaussianMixture`'s, and a default fit beside scikit-learn's."""
     print_header("A Bayesian iteration, ms", "shape", "`GaussianMixture`", "Bayesian", "ratio")
     for shape in SHAPES:
         X, _ = clusters(shape)

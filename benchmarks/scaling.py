@@ -71,7 +71,7 @@ def files():
 
 
 def streams():
-    """Count the passes of default fits on sorted rows, and try one shuffled pass of `partial_fit`."""
+    """Count the passes of fits on sorted rows, and try `partial_fit` on shuffled ones."""
     columns = "passes when sorted", "gain over shuffled", "`partial_fit`'s gain", "its µs per row"
     print_header("Streams; gains in log-likelihood per row", "data", *columns)
     for shape in (SHAPES[i]._replace(n=2_000_000) for i in (0, 1, 2, 5, 6, 7, 8)):
