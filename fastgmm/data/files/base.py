@@ -85,7 +85,7 @@ class DataFile:
         self.verify()
 
 
-class Source(ABC):
+class StoredTable(ABC):
     """The table in one file. It holds no file descriptor."""
 
     def __init__(self, file: DataFile, columns: Iterable[tuple[str, Column]], named: bool) -> None:

@@ -6,7 +6,7 @@ from itertools import pairwise
 from numbers import Integral
 from typing import cast
 
-from fastgmm.data.files.base import EMPTY, LIST, NUMBER, Source, abridge, logger, position_name
+from fastgmm.data.files.base import EMPTY, LIST, NUMBER, StoredTable, abridge, logger, position_name
 from fastgmm.data.files.partitions import PartitionKey
 
 Selection = str | int | Iterable[str | int]
@@ -27,7 +27,7 @@ def describe_reasons(left_out: Mapping[str, str]) -> str:
 class Catalogue:
     """The columns that all files of a scan share, including those in their folders' names."""
 
-    def __init__(self, sources: Sequence[Source], keys: Mapping[str, PartitionKey]) -> None:
+    def __init__(self, sources: Sequence[StoredTable], keys: Mapping[str, PartitionKey]) -> None:
         self._sources, self._keys = sources, keys
         for source in sources[1:]:
             _check_same_columns(sources[0], source)
@@ -149,13 +149,13 @@ def _length(columns: dict[str, list[int]]) -> int:
     return max(map(len, columns.values()), default=0)
 
 
-def _unknown(source: Source, name: str, asked_by: str = "") -> ValueError:
+def _unknown(source: StoredTable, name: str, asked_by: str = "") -> ValueError:
     known = abridge(map(repr, source.columns), 30)
     why = "" if source.named else " It has no names of its own."
     return ValueError(f"{source.file} has no column {name!r}{asked_by}.{why} It has {known}.")
 
 
-def _check_same_columns(first: Source, other: Source) -> None:
+def _check_same_columns(first: StoredTable, other: StoredTable) -> None:
     differences = []
     for has, lacks in ((first, other), (other, first)):
         # pandas stores its index in some files and not in others, as the index demands.

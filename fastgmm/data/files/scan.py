@@ -9,15 +9,15 @@ import pyarrow as pa
 
 from fastgmm.data.files.base import DataFile, Piece, Rows, abridge
 from fastgmm.data.files.choice import Catalogue, Selection, describe_reasons
-from fastgmm.data.files.csv_source import CsvSource
+from fastgmm.data.files.csv_file import CsvTable
 from fastgmm.data.files.csv_text import CsvOptions
-from fastgmm.data.files.npy_source import NpySource
-from fastgmm.data.files.parquet_source import ParquetSource
+from fastgmm.data.files.npy_file import NpyTable
+from fastgmm.data.files.parquet_file import ParquetTable
 from fastgmm.data.files.partitions import find_partition_keys
 from fastgmm.data.files.paths import PathLike, find_files, format_of
 from fastgmm.data.files.spill import Spill
 
-_Source = CsvSource | NpySource | ParquetSource
+_AnyTable = CsvTable | NpyTable | ParquetTable
 
 
 def scan(
@@ -62,11 +62,11 @@ def scan(
     return Scan([_open_source(file, options) for file in files], columns, exclude)
 
 
-def _open_source(file: DataFile, options: CsvOptions) -> _Source:
+def _open_source(file: DataFile, options: CsvOptions) -> _AnyTable:
     found = format_of(file.path)
     if found == "csv":
-        return CsvSource(file, options)
-    return NpySource(file) if found == "npy" else ParquetSource(file)
+        return CsvTable(file, options)
+    return NpyTable(file) if found == "npy" else ParquetTable(file)
 
 
 class Scan:
@@ -87,7 +87,7 @@ class Scan:
     """
 
     def __init__(
-        self, sources: Sequence[_Source], columns: Selection | None, exclude: Selection
+        self, sources: Sequence[_AnyTable], columns: Selection | None, exclude: Selection
     ) -> None:
         files = [source.file for source in sources]
         self._sources, self._catalogue = sources, Catalogue(sources, find_partition_keys(files))
@@ -132,9 +132,9 @@ class Scan:
     def _rows(self, numbers: list[str], others: list[str], as_matrix: bool) -> list[Rows]:
         tables = []
         for source in self._sources:
-            if isinstance(source, CsvSource):
+            if isinstance(source, CsvTable):
                 tables.append(self._spill(numbers, others).rows(source, numbers, others))
-            elif isinstance(source, NpySource):
+            elif isinstance(source, NpyTable):
                 tables.append(source.rows(numbers, others, as_matrix))
             else:
                 tables.append(source.rows(numbers, others))
@@ -143,7 +143,7 @@ class Scan:
     def _spill(self, numbers: list[str], others: list[str]) -> Spill:
         spill = next((spill for spill in self._spills if spill.covers(numbers, others)), None)
         if spill is None:
-            spill = Spill([s for s in self._sources if isinstance(s, CsvSource)], numbers, others)
+            spill = Spill([s for s in self._sources if isinstance(s, CsvTable)], numbers, others)
             self._spills.append(spill)
         return spill
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from fastgmm.data.files.base import BATCH_BYTES, PIECE_BYTES, Piece, Rows, group_runs
 from fastgmm.data.files.cells import LosslessType, restore
-from fastgmm.data.files.csv_source import CsvSource
+from fastgmm.data.files.csv_file import CsvTable
 
 
 class _Extent(NamedTuple):
@@ -27,7 +27,7 @@ class Spill:
     """Some columns of all CSV files of a scan. It is written once and then only read."""
 
     def __init__(
-        self, sources: Sequence[CsvSource], numbers: Sequence[str], texts: Sequence[str]
+        self, sources: Sequence[CsvTable], numbers: Sequence[str], texts: Sequence[str]
     ) -> None:
         self._numbers, self._texts = list(numbers), list(texts)
         self._schema = pa.schema(
@@ -48,7 +48,7 @@ class Spill:
         """Tell whether the spill has these columns in these forms."""
         return set(numbers) <= set(self._numbers) and set(texts) <= set(self._texts)
 
-    def rows(self, source: CsvSource, numbers: Sequence[str], texts: Sequence[str]) -> Rows:
+    def rows(self, source: CsvTable, numbers: Sequence[str], texts: Sequence[str]) -> Rows:
         """Return one file's pieces."""
         types = {name: self._lossless[name].type for name in texts}
         extents, pieces = self._extents[source], []
@@ -59,7 +59,7 @@ class Spill:
             pieces.append(Piece(sum(extent.n_rows for extent in chosen), read, locate))
         return Rows(dict.fromkeys(numbers, pa.float64()) | types, pieces)
 
-    def _write(self, source: CsvSource) -> list[_Extent]:
+    def _write(self, source: CsvTable) -> list[_Extent]:
         extents, first_row = [], 0
         for batch in self._batches(source):
             data = batch.serialize()
@@ -68,7 +68,7 @@ class Spill:
             first_row += batch.num_rows
         return extents
 
-    def _batches(self, source: CsvSource) -> Iterator[pa.RecordBatch]:
+    def _batches(self, source: CsvTable) -> Iterator[pa.RecordBatch]:
         """Parse a file, and join its blocks into batches of the usual size."""
         blocks, size = [], 0
         for arrays, mark in source.parse(self._numbers, self._texts):
@@ -107,5 +107,5 @@ class Spill:
             return pa.py_buffer(mapped[lead:])
 
 
-def _locate(source: CsvSource, first_row: int, row: int) -> str:
+def _locate(source: CsvTable, first_row: int, row: int) -> str:
     return source.locate(first_row + row)

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from fastgmm.data.files import npy_source, parquet_source
+from fastgmm.data.files import npy_file, parquet_file
 from fastgmm.data.files.scan import scan
 from tests.data.files.reading import batches, matrix, table, values
 
@@ -15,7 +15,7 @@ X = np.random.default_rng(0).normal(size=(1000, 3))
 
 @pytest.fixture
 def small_pieces(monkeypatch):
-    for module in (npy_source, parquet_source):
+    for module in (npy_file, parquet_file):
         monkeypatch.setattr(module, "BATCH_BYTES", 500)
         monkeypatch.setattr(module, "PIECE_BYTES", 2000)
 
@@ -51,7 +51,7 @@ def test_parquet_pieces_replay_from_threads(tmp_path):
 
 
 def test_one_huge_row_group_is_not_loaded_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr(parquet_source, "BATCH_BYTES", 1 << 18)
+    monkeypatch.setattr(parquet_file, "BATCH_BYTES", 1 << 18)
     column = np.random.default_rng(0).random(3_000_000)
     pq.write_table(pa.table({"a": column}), tmp_path / "a.pq", len(column), use_dictionary=False)
     (piece,) = scan(tmp_path).pieces(["a"])

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fastgmm.data.files import csv_source, spill
+from fastgmm.data.files import csv_file, spill
 from fastgmm.data.files.scan import scan
 from tests.data.files.reading import batches, table, values
 from tests.helpers import ROOT
@@ -24,7 +24,7 @@ MANY = 3000  # rows that outlast the head and a block
 
 @pytest.fixture
 def write(tmp_path, monkeypatch):
-    monkeypatch.setattr(csv_source, "_BLOCK_BYTES", 4096)
+    monkeypatch.setattr(csv_file, "_BLOCK_BYTES", 4096)
 
     def write(text, name="t.csv"):
         (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
@@ -204,7 +204,7 @@ def test_parsed_once_and_located_by_line(write, monkeypatch):
     rows = "".join(f'{i}.5,"x\ny"\n,\n' for i in range(MANY))
     with scan(write("Title\na,b\n" + rows)) as found:
         pieces = found.pieces(["a"], ["b"])
-        monkeypatch.setattr(csv_source.CsvSource, "parse", None)
+        monkeypatch.setattr(csv_file.CsvTable, "parse", None)
         assert values(found)["a"] == [i + 0.5 for i in range(MANY)]
         assert pieces[1].locate(2).endswith(f"t.csv, line {3 + 3 * (pieces[0].n_rows + 2)}")
     with pytest.raises(ValueError, match="closed"):

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from fastgmm.data.files.base import EMPTY, HEAD_ROWS, NUMBER, Column, DataFile, Source
+from fastgmm.data.files.base import EMPTY, HEAD_ROWS, NUMBER, Column, DataFile, StoredTable
 from fastgmm.data.files.cells import (
     PADDING,
     NumberParser,
@@ -39,7 +39,7 @@ _TELLING_CELLS = 3  # a column's kind must not hang on one bad cell
 _TOTAL = re.compile(r"(grand )?totals?:?|sum(me)?:?|gesamt:?", re.IGNORECASE)
 
 
-class CsvSource(Source):
+class CsvTable(StoredTable):
     """A delimited text file."""
 
     def __init__(self, file: DataFile, options: CsvOptions) -> None:

@@ -18,7 +18,7 @@ from fastgmm.data.files.base import (
     DataFile,
     Piece,
     Rows,
-    Source,
+    StoredTable,
     group_runs,
     kind_of,
 )
@@ -27,7 +27,7 @@ from fastgmm.data.files.base import (
 _BUFFER_BYTES = 1 << 16
 
 
-class ParquetSource(Source):
+class ParquetTable(StoredTable):
     """A Parquet file. Its footer is read again when needed, since thousands would add up."""
 
     def __init__(self, file: DataFile) -> None:

@@ -19,7 +19,7 @@ from fastgmm.data.files.base import (
     DataFile,
     Piece,
     Rows,
-    Source,
+    StoredTable,
     position_name,
 )
 
@@ -30,7 +30,7 @@ _KINDS = {
 }
 
 
-class NpySource(Source):
+class NpyTable(StoredTable):
     """A matrix, a single column, or a structured array."""
 
     def __init__(self, file: DataFile) -> None:
