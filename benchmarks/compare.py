@@ -9,7 +9,6 @@ import subprocess
 import sys
 from functools import partial
 from importlib.metadata import version
-from importlib.util import find_spec
 from statistics import geometric_mean
 
 import numpy as np
@@ -19,38 +18,14 @@ import fastgmm
 from benchmarks.default_fits import fits, large, optima
 from benchmarks.footprint import footprint
 from benchmarks.measure import best_time, milliseconds, print_header, print_row
+from benchmarks.peers import HAS_ONEDAL, time_fastgmm, time_onedal, time_scikit_learn
 from benchmarks.real_tables import bayesian, groups, missing
 from benchmarks.scaling import dask, files, spark, streams
 from benchmarks.shapes import MEDIUM, SEPARATIONS, SHAPES, Shape, clusters, fixed_start
+from benchmarks.sweeps import arithmetic, sweeps
 from fastgmm import GaussianMixture, MultivariateNormal
 
-HAS_ONEDAL = find_spec("daal4py") is not None  # it exists for x86 only
 ITERATIONS = 10
-
-
-def fit_onedal(X, shape, start):
-    """Run oneDAL's EM from the start that `fixed_start` describes."""
-    import daal4py  # late, or Numba would adopt its TBB, which a plain install does not have
-
-    _, d, k, family = shape
-    identity = np.eye(d, dtype=X.dtype) if family == "full" else np.ones((1, d), X.dtype)
-    return daal4py.em_gmm(
-        k,
-        fptype="double" if X.dtype == np.float64 else "float",
-        maxIterations=ITERATIONS,
-        accuracyThreshold=0.0,
-        covarianceStorage="full" if family == "full" else "diagonal",
-    ).compute(
-        X, start["weights_init"][None], start["means_init"], [identity.copy() for _ in range(k)]
-    )
-
-
-def onedal_model(result, family):
-    weights, covariances = result.weights[0].astype(float), np.array(result.covariances)
-    covariances = covariances if family == "full" else covariances[:, 0]
-    return GaussianMixture.from_parameters(
-        weights / weights.sum(), result.means, covariances, family
-    )
 
 
 def iterations():
@@ -62,29 +37,17 @@ def iterations():
         for shape in SHAPES:
             X, means = clusters(shape, dtype=dtype)
             start = fixed_start(shape, means, ITERATIONS)
-            ours, model = best_time(partial(GaussianMixture(solver="em", **start).fit, X))
-            serial, _ = best_time(
-                partial(GaussianMixture(solver="em", n_jobs=1, **start).fit, X), seconds=4
-            )
-            # Its fit ends with one more E-step, which is counted as a whole iteration.
-            theirs, peer = best_time(partial(ScikitLearnMixture(**start).fit, X))
-            theirs, peers, onedal = (
-                theirs / (ITERATIONS + 1),
-                [GaussianMixture.from_sklearn(peer)],
-                None,
-            )
-            if HAS_ONEDAL and shape.family in ("full", "diag"):
-                elapsed, result = best_time(partial(fit_onedal, X, shape, start), seconds=4)
-                onedal = elapsed / result.nIterations[0, 0]
-                peers.append(onedal_model(result, shape.family))
-            for peer in peers:
+            ours, model = time_fastgmm(X, start)
+            serial, _ = time_fastgmm(X, start, n_jobs=1, seconds=4)
+            peers = time_scikit_learn(X, start, repeats=1), time_onedal(X, start, seconds=4)
+            for peer in (peer for _, peer in peers if peer is not None):
                 tolerance = 1e-8 if dtype == "float64" else 1e-4
                 np.testing.assert_allclose(
                     peer.score(X), model.score(X), tolerance, err_msg=str(shape)
                 )
-            lead = min(theirs, onedal or theirs) / (ours / ITERATIONS)
+            lead = min(seconds for seconds, _ in peers if seconds) / ours
             leads += [lead] * (shape.family in ("full", "diag"))
-            times = map(milliseconds, (theirs, onedal, ours / ITERATIONS))
+            times = map(milliseconds, (*(seconds for seconds, _ in peers), ours))
             print_row(shape, *times, f"{lead:.1f}x", f"{serial / ours:.2f}")
         print_row("geometric mean, full and diag", "", "", "", f"{geometric_mean(leads):.1f}x", "")
 
@@ -145,7 +108,19 @@ def calls():
 
 
 def main():
-    in_memory = iterations, calls, fits, optima, large, footprint, missing, groups, bayesian
+    in_memory = (
+        iterations,
+        sweeps,
+        arithmetic,
+        calls,
+        fits,
+        optima,
+        large,
+        footprint,
+        missing,
+        groups,
+        bayesian,
+    )
     tables = {table.__name__: table for table in (*in_memory, files, streams, dask, spark)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(

@@ -18,7 +18,8 @@ class Shape(NamedTuple):
     family: str
 
     def __repr__(self):
-        rows = f"{self.n / 1e6:g}M" if self.n >= 1e6 else f"{self.n / 1e3:g}k"
+        size, unit = (1e6, "M") if self.n >= 1e6 else (1e3, "k") if self.n >= 1e3 else (1, "")
+        rows = f"{self.n / size:.3g}{unit}"
         return f"{rows} x {self.d}, K={self.k}, {self.family}"
 
 
@@ -44,14 +45,14 @@ def clusters(shape, separation="overlapping", dtype="float64", *, seed=0, extra_
     means = rng.normal(size=(k, d)) * SEPARATIONS[separation] / np.sqrt(2 * d)
     labels = rng.choice(k, n, p=rng.dirichlet(np.full(k, 10.0)))
     X = rng.standard_normal((n, d))
+    members = np.split(labels.argsort(kind="stable"), np.bincount(labels, minlength=k).cumsum())
     for component in range(k):
         if component == 0 or family != "tied":
             spreads = rng.uniform(0.7, 1.3, 1 if family == "spherical" else d)
-            rotation = np.linalg.qr(rng.normal(size=(d, d)))[0]
-        rows = X[labels == component] * spreads
-        X[labels == component] = means[component] + (
-            rows @ rotation if family in ("full", "tied") else rows
-        )
+            rotation = rng.normal(size=(d, d))
+            rotation = np.linalg.qr(rotation)[0] if family in ("full", "tied") else None
+        rows = X[members[component]] * spreads
+        X[members[component]] = means[component] + (rows if rotation is None else rows @ rotation)
     return X.astype(dtype), means.astype(dtype)
 
 

@@ -13,8 +13,10 @@ from fastgmm.data.source import Source
 from fastgmm.data.table import Table
 from fastgmm.estimators import checks
 from fastgmm.estimators.base import Estimator, feature_names
+from fastgmm.kernels.threads import thread_counter
 from fastgmm.model import conditioning
 from fastgmm.model.mixture import Densities, Mixture
+from fastgmm.model.sampling import draw
 
 
 def _kept(keep: str | Iterable[str]) -> list[Any]:
@@ -50,6 +52,11 @@ class DensityEstimator(Estimator):
     def _evaluate(self, X: Any, result: Result, name: str) -> Any:
         source, densities, dtype = self._prepare(X)
         return source.per_row(partial(evaluate, result, densities, dtype), name)
+
+    def _draw(self, n_samples: int, random_state: Any) -> tuple[np.ndarray, np.ndarray]:
+        mixture, threads = self._mixture(), thread_counter(checks.n_jobs(self.n_jobs))
+        rng = checks.generator(self.random_state if random_state is None else random_state)
+        return draw(mixture, checks.n_samples(n_samples), rng, threads)
 
     def score_samples(self, X: Any) -> Any:
         """Return the log-density of each row of X, (N, D) to (N,)."""

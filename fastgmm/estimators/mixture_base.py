@@ -15,7 +15,6 @@ from fastgmm.estimators.sufficient_statistics import SufficientStatistics
 from fastgmm.fitting.finishing import Fit
 from fastgmm.model.families import FULL, Family
 from fastgmm.model.mixture import Densities, Mixture, factorise, gram, log_weights
-from fastgmm.model.sampling import draw
 
 # What a model that is derived from another takes over.
 _INHERITED = ("tol", "reg_covar", "max_iter", "random_state", "solver", "missing", "n_jobs")
@@ -166,9 +165,7 @@ class MixtureEstimator(DensityEstimator):
 
         Without a ``random_state``, the estimator's own is used.
         """
-        mixture = self._mixture()
-        rng = checks.generator(self.random_state if random_state is None else random_state)
-        return draw(mixture, checks.n_samples(n_samples), rng)
+        return self._draw(n_samples, random_state)
 
     def _state(self) -> dict[str, Any]:
         return {"covariance_type": self._family().name, "exact": getattr(self, "_exact", {})}

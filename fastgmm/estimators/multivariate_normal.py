@@ -21,7 +21,6 @@ from fastgmm.fitting.normal import expectation, fit_with_gaps, summarise
 from fastgmm.fitting.samples import pool_size
 from fastgmm.model.families import FULL
 from fastgmm.model.mixture import Densities, Mixture, factorise, gram
-from fastgmm.model.sampling import draw
 from fastgmm.model.statistics import Statistics
 
 
@@ -191,8 +190,7 @@ class MultivariateNormal(DensityEstimator):
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> np.ndarray:
         """Draw rows, (n_samples, D). Without a ``random_state``, the estimator's own is used."""
-        rng = checks.generator(self.random_state if random_state is None else random_state)
-        return draw(self._mixture(), checks.n_samples(n_samples), rng)[0]
+        return self._draw(n_samples, random_state)[0]
 
     def _state(self) -> dict[str, Any]:
         return {
