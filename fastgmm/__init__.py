@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fastgmm import plot as plot
     from fastgmm.data.files.scan import scan as scan
     from fastgmm.data.streams import batches as batches
     from fastgmm.estimators.bayesian_gaussian_mixture import (
@@ -48,6 +49,8 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plot":  # not in `__all__` or `dir`, since it needs an extra
+        return import_module(f"{__name__}.plot")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
