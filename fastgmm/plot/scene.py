@@ -98,7 +98,7 @@ def open_scene(model: Any, X: Any, columns: Any, sample_weight: Any) -> Scene:
         rows = picked.rows[:, chosen].astype(float)
         row_weights = np.ones(len(rows)) if picked.weights is None else picked.weights
     # The view holds both the rows and the model, so that a misfit shows.
-    typical = draw(mixture, 1000, rng)[0]
+    typical = draw(mixture, 1000, rng, lambda: 1)[0]
     limits = [
         _view(_bulk(a) + _bulk(b, row_weights)) for a, b in zip(typical.T, rows.T, strict=True)
     ]
