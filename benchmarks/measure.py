@@ -1,6 +1,7 @@
 """Timing, and printing tables."""
 
 import time
+import tracemalloc
 import warnings
 
 
@@ -21,6 +22,15 @@ def best_time(call, repeats=5, seconds=2.0):
         elapsed, result = timed(call)
         times.append(elapsed)
     return min(times), result
+
+
+def allocated(call):
+    """Return the most bytes that a call holds at once, of those that Python and NumPy allocate."""
+    tracemalloc.start()
+    timed(call)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
 
 
 def print_header(title, *columns):

@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 import sklearn.mixture
+from threadpoolctl import threadpool_limits
 
-from benchmarks.footprint import extra_megabytes
-from benchmarks.measure import best_time, milliseconds, print_header, print_row, timed
+from benchmarks.measure import allocated, best_time, milliseconds, print_header, print_row, timed
 from benchmarks.shapes import MEDIUM, SCALE, SEPARATIONS, SHAPES, Shape, clusters, fixed_start
 from fastgmm import BayesianGaussianMixture, GaussianMixture, fit_groups, warmup
 
@@ -33,36 +33,48 @@ def missing():
         complete, gaps = (
             best_time(partial(model.fit, rows))[0] / ITERATIONS for rows in (X, holed)
         )
-        memory = extra_megabytes(partial(timed, partial(model.fit, holed)))
+        memory = allocated(partial(model.fit, holed)) / 1e6
         times = milliseconds(complete), milliseconds(gaps), f"{gaps / complete:.1f}"
         print_row(f"{shape}, {separation}, {dtype}", f"{share:.0%}", *times, f"{memory:.0f}")
 
 
 def groups():
     """Time `fit_groups` beside a loop over scikit-learn, which runs on 500 groups and is scaled."""
-    columns = "scikit-learn, s", "fastgmm, s", "lead", "gain per row", "extra memory, MB"
+    columns = (
+        "scikit-learn, s",
+        "fastgmm, s",
+        "lead",
+        "if it has one thread",
+        "gain per row",
+        "extra memory, MB",
+    )
     print_header("One model per group, default settings", "groups", *columns)
-    for count, shape in (10_000, Shape(200, 2, 3, "full")), (2000, Shape(1000, 5, 6, "diag")):
+    small = Shape(200, 2, 3, "full")
+    for count, shape in (10_000, small), (40_000, small), (2000, Shape(1000, 5, 6, "diag")):
         count, params = (
             max(int(count * SCALE), 10),
             {"covariance_type": shape.family, "random_state": 0},
         )
-        for separation in SEPARATIONS:
+        for separation in list(SEPARATIONS)[: 1 if count > 10_000 else 2]:
             parts = [clusters(shape, separation, seed=seed)[0] for seed in range(count)]
             X, keys = np.concatenate(parts), np.arange(count).repeat(len(parts[0]))
             fit = partial(fit_groups, GaussianMixture(shape.k, **params), X, keys)
             ours, fits = best_time(fit, 3, 10)
-            memory, some = extra_megabytes(partial(timed, fit)), parts[:500]
+            memory, some = allocated(fit) / 1e6, parts[:500]
             peers = [sklearn.mixture.GaussianMixture(shape.k, **params) for _ in some]
-            theirs = sum(
-                timed(partial(p.fit, rows))[0] for p, rows in zip(peers, some, strict=True)
-            )
-            theirs *= count / len(some)
+            loops = []
+            for threads in None, 1:  # small fits can be quicker on one
+                with threadpool_limits(threads):
+                    runs = [
+                        timed(partial(p.fit, rows))[0] for p, rows in zip(peers, some, strict=True)
+                    ]
+                loops.append(sum(runs) * count / len(some))
             gain = np.mean(
                 [fits[g].score(rows) - peers[g].score(rows) for g, rows in enumerate(some)]
             )
             name = f"{count:,} of {shape.n} x {shape.d}, K={shape.k}, {shape.family}, {separation}"
-            figures = f"{theirs:.1f}", f"{ours:.2f}", f"{theirs / ours:.0f}x", f"{gain:+.4f}"
+            leads = (f"{loop / ours:.0f}x" for loop in loops)
+            figures = f"{loops[0]:.1f}", f"{ours:.2f}", *leads, f"{gain:+.4f}"
             print_row(name, *figures, f"{memory:.0f}")
 
 

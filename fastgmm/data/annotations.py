@@ -5,6 +5,24 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.data.source import RowTask
+
+
+def named_columns(names: list[str], task: RowTask, table: Any) -> dict[str, np.ndarray]:
+    """Return a task's matrix as named columns."""
+    return dict(zip(names, np.ascontiguousarray(task(table).T), strict=True))
+
+
+def one_column(name: str, task: RowTask, table: Any) -> dict[str, Any]:
+    """Return a task's values as one column, which for a matrix holds lists."""
+    import pyarrow as pa
+
+    values = task(table)
+    if values.ndim == 1:
+        return {name: values}
+    offsets = np.arange(len(values) + 1, dtype=np.int32) * values.shape[1]
+    return {name: pa.ListArray.from_arrays(offsets, values.reshape(-1))}
+
 
 def as_frame(chunk: Any, keep: Sequence[str], columns: dict[str, np.ndarray]) -> Any:
     """Return a frame of the chunk's own kind. A pandas frame keeps its index."""

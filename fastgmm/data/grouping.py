@@ -11,25 +11,32 @@ from fastgmm.data.source import Request
 from fastgmm.data.table import Table
 
 
+def _key(value: Any) -> Any:
+    """Return a key as Python holds it, and None for every kind of missing one."""
+    if (
+        isinstance(value, np.generic) and value.dtype.kind not in "mM"
+    ):  # those would become integers
+        value = value.item()
+    is_itself = value == value  # NaN and NaT are not, and pandas's NA will not say
+    return value if isinstance(is_itself, bool | np.bool_) and is_itself else None
+
+
 def _codes(keys: Any) -> tuple[np.ndarray, np.ndarray]:
     """Return the keys as an array, and integers that are equal where they are."""
     values = np.asarray(keys) if hasattr(keys, "__array__") else np.fromiter(keys, object)
     if values.ndim != 1:
         raise ValueError(f"groups must hold one key for each row, but has shape {values.shape}.")
+    as_list = getattr(keys, "to_pylist", None) or getattr(keys, "to_list", None)
+    if as_list and values.dtype.kind == "f" and np.isnan(values).any():
+        values = np.fromiter(as_list(), object)  # integers with nulls were rounded to floats
+    if values.dtype.kind in "iu":
+        return values, values
     if values.dtype != object:
-        return values, values if values.dtype.kind in "iu" else np.unique_inverse(values)[1]
+        return values, np.unique(values, return_inverse=True)[1]
     numbers: dict[Any, int] = {}
     codes = [numbers.setdefault(key, len(numbers)) for key in values.tolist()]
-    # NaN is unequal to itself, yet its rows are one group.
-    known = np.array([not (isinstance(key, float) and key != key) for key in numbers])
-    return values, np.where(known, np.arange(len(known)), -1)[codes]
-
-
-def _key(value: Any) -> Any:
-    if isinstance(value, np.datetime64 | np.timedelta64):
-        return value  # in nanoseconds, `item` would give an integer
-    value = value.item() if isinstance(value, np.generic) else value
-    return None if isinstance(value, float) and value != value else value
+    is_known = [_key(key) is not None for key in numbers]
+    return values, np.where(is_known, np.arange(len(numbers)), -1)[codes]
 
 
 class Grouping:
@@ -66,7 +73,8 @@ class Grouping:
             raise TypeError(f"fit_groups needs rows that are in memory, not a {type(X).__name__}.")
         columns = column_names(X) or []
         several = isinstance(groups, list | tuple) and 0 < len(groups) <= len(columns)
-        several = several and all(isinstance(name, str) and name in columns for name in groups)
+        several = several and all(isinstance(name, str) for name in groups)
+        several = several and (len(groups) != len(X) or set(groups) <= set(columns))
         names = [groups] if isinstance(groups, str) else list(groups) if several else None
         table = Table.open(X, request._replace(keep=names, n_features=None))
         table.require_rows()

@@ -1,5 +1,6 @@
 """Partitions that this process reads itself: the common part of files and streams."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -116,7 +117,9 @@ class Local(Partitioned):
         """Return a reader of Arrow batches, of which only the first has been computed."""
         import pyarrow
 
-        batches = self._map(partial(_annotated, task))
+        batches = self._map(
+            partial(_annotated, copy.deepcopy(task))
+        )  # the model may change meanwhile
         if (first := next(batches, None)) is None:
             nothing = {name: pyarrow.nulls(0) for name in self._request.keep or ()}
             first = pyarrow.RecordBatch.from_pydict(nothing | task(self._no_rows()))

@@ -1,5 +1,6 @@
 """Dask arrays and data frames, on whatever scheduler is current."""
 
+import copy
 from typing import Any
 
 import dask
@@ -32,7 +33,8 @@ class _RowFunction:
     """What Dask maps over blocks for per-row results."""
 
     def __init__(self, task: Task, opener: Opener, name: str = "") -> None:
-        self._task, self._opener, self._name = task, opener, name
+        # A copy, since the model may be edited before this is computed.
+        self._task, self._opener, self._name = copy.deepcopy(task), opener, name
 
     def _values(self, chunk: Any, index: int) -> Any:
         return self._task(self._opener.open(chunk, locate_in_partition(index)))

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 from pyspark import TaskContext
 from pyspark.sql import functions, types
@@ -15,7 +14,6 @@ from fastgmm.data import annotations
 from fastgmm.data.partitioned import Job, Partitioned, Tally, locate_in_partition
 from fastgmm.data.source import ColumnsTask, Request, RowTask, Task, combine_all
 
-_ROW = "fastgmm_row"  # the alias of an array or vector column that holds whole rows
 _CHUNK_BYTES = 2**22  # Spark's own batches are too small to pay for a pass's set-up
 _TALLIES = "first long, tally binary"
 _MOST_TALLIES = 64  # that reach the driver; more are merged on the workers first
@@ -65,14 +63,6 @@ def _merge(group: pa.Table) -> pa.Table:
     return pa.table(_packed(min(row["first"] for row in rows), outcome))
 
 
-def _as_columns(task: RowTask, name: str, table: Any) -> dict[str, Any]:
-    values = task(table)
-    if values.ndim == 2:
-        offsets = np.arange(len(values) + 1, dtype=np.int32) * values.shape[1]
-        return {name: pa.ListArray.from_arrays(offsets, values.reshape(-1))}
-    return {name: values}
-
-
 def _annotate(job: Job, batches: Iterable[Any]) -> Iterator[Any]:
     index = _partition_index()
     for table in job.tables(index, batches, locate_in_partition(index)):
@@ -97,7 +87,9 @@ def _column(name: str) -> Any:
 
 
 def _holds_rows(kind: types.DataType) -> bool:
-    return isinstance(kind, types.ArrayType) or type(kind).__name__ == "VectorUDT"
+    if isinstance(kind, types.ArrayType):
+        return isinstance(kind.elementType, types.NumericType | types.BooleanType)
+    return type(kind).__name__ == "VectorUDT"
 
 
 def _row_column(X: Any, request: Request) -> Any:
@@ -115,7 +107,7 @@ def _row_column(X: Any, request: Request) -> Any:
         from pyspark.ml.functions import vector_to_array
 
         column = vector_to_array(column)
-    return column.alias(_ROW)
+    return column.alias(f"{found[0].name} (as an array)")  # so that the original can be kept too
 
 
 class OnSpark(Partitioned):
@@ -132,7 +124,8 @@ class OnSpark(Partitioned):
         if self._rows is None:
             head = to_arrow_schema(frame.schema).empty_table()
         else:
-            columns, head = [_ROW], frame.limit(1).toArrow()
+            columns = frame.columns[-1:]
+            head = frame.where(_column(columns[0]).isNotNull()).limit(1).toArrow()
         super().__init__(head, columns, request)
         self._frame = frame
         # Spark owns the cores, and gives a task one of them.
@@ -161,7 +154,7 @@ class OnSpark(Partitioned):
 
     def per_row(self, task: RowTask, name: str) -> Any:
         """Return the frame with one more column, as Spark has no row order to join on."""
-        return self._beside(self._X.columns, partial(_as_columns, task, name))
+        return self._beside(self._X.columns, partial(annotations.one_column, name, task))
 
     def annotate(self, task: ColumnsTask) -> Any:
         """Return a lazy frame."""

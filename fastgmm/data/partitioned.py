@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastgmm.data.readers import FLOAT64, ArrayReader, open_reader
+from fastgmm.data.readers import FLOAT64, open_reader
 from fastgmm.data.shortlist import Picked, Shortlist
 from fastgmm.data.source import Census, Random, Request, Source, Task, combine, combine_all
-from fastgmm.data.table import Table
+from fastgmm.data.table import Table, table_like
 from fastgmm.kernels.threads import thread_counter
 
 
@@ -41,7 +41,8 @@ class Opener(NamedTuple):
     def open(self, chunk: Any, locate: Callable[[int], str]) -> Table:
         """Return the table of one chunk."""
         chunk, weights = chunk if isinstance(chunk, Weighted) else (chunk, None)
-        reader = open_reader(chunk, None if isinstance(chunk, np.ndarray) else self.columns, locate)
+        columns = None if isinstance(chunk, np.ndarray) else self.columns
+        reader = open_reader(chunk, columns, locate, self.n_features)
         if self.weight_column is not None:
             column = open_reader(chunk, [self.weight_column], locate)
             weights = column.read(0, column.shape[0], FLOAT64)[:, 0]
@@ -205,7 +206,7 @@ class Partitioned(Source):
 
     def with_rows(self, rows: np.ndarray, weights: np.ndarray | None) -> Table:
         """Return a table of other rows, on this machine's threads."""
-        return Table(ArrayReader(rows), weights, self.threads, self.marginalize)
+        return table_like(self, rows, weights)
 
     def in_float64(self) -> "Partitioned":
         """Return the same rows, to be computed in float64."""
@@ -248,6 +249,7 @@ class Partitioned(Source):
 
     def draw(self, size: int, rng: Random) -> Picked:
         """Draw from the pool."""
+        self.pooled_rows = self.pooled_rows or size
         positions, pool = self._pooled()
         picked = pool.draw(size, rng)
         return picked._replace(positions=positions[picked.positions])

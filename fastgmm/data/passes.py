@@ -150,28 +150,3 @@ def _digest(table: Table) -> int:
 def digest(source: Source) -> int:
     """Return a hash of the weighted rows that depends on neither their order nor their chunks."""
     return source.reduce(_digest) % 2**64
-
-
-def _observed(table: Table) -> np.ndarray:
-    totals = np.zeros(table.n_features)
-    for start, stop in table.chunks():
-        seen = ~np.isnan(table.read(start, stop, table.dtype))
-        if table.weights is None:
-            totals += seen.sum(axis=0)
-        else:
-            totals += np.einsum("i,ij->j", table.weights.take(slice(start, stop)), seen)
-    return totals
-
-
-def observed_weights(source: Source) -> np.ndarray:
-    """Return each column's summed weight of the rows in which it has a value."""
-    return source.reduce(_observed)
-
-
-def require_observed(source: Source) -> None:
-    """Refuse to fit a column that has no value at all. A sample usually settles it."""
-    if source.marginalize and not _observed(source.sample(256, np.random.default_rng(0))).all():
-        empty = np.flatnonzero(observed_weights(source) == 0).tolist()
-        if empty:
-            names = [source.names[j] if source.names else j for j in empty]
-            raise ValueError(f"X has no observed value in column(s) {names}. Drop them.")

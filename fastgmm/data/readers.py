@@ -2,10 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from fastgmm.kernels.columns import Columns
+
+_LEAST_COLUMN = 4096  # rows: shorter columns are quicker to copy than to locate
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
@@ -25,6 +29,10 @@ class Reader(ABC):
 
     def view(self, dtype: np.dtype) -> np.ndarray | None:
         """Return all rows as a matrix that the kernels can read in place, if there is one."""
+        return None
+
+    def columns(self) -> Columns | None:
+        """Return all rows as separate columns of `dtype` to read in place, if they are so."""
         return None
 
     def describe_cell(self, row: int, column: int) -> str:
@@ -94,6 +102,20 @@ class _FrameReader(Reader):
         self._frame, self.names, self.dtype = frame, names, dtype
         self.shape = len(frame), len(names)
 
+    def columns(self) -> Columns | None:
+        """Return the columns, if each is one buffer of `dtype` with no nulls."""
+        found = []
+        for name in self.names or () if self.shape[0] >= _LEAST_COLUMN else ():
+            column = self._frame[name]
+            column = column.chunk(0) if getattr(column, "num_chunks", 0) == 1 else column
+            try:
+                found.append(np.asarray(column, copy=False))
+            except (ValueError, RuntimeError):  # each library's word for "that needs a copy"
+                return None
+            if not (found[-1].flags.c_contiguous and _is_readable(found[-1], self.dtype)):
+                return None
+        return Columns(found) if found else None
+
 
 class PandasReader(_FrameReader):
     """A pandas frame. One that holds a single block of floats is sliced without a copy."""
@@ -107,7 +129,9 @@ class PandasReader(_FrameReader):
         try:
             return rows.to_numpy(memory.dtype)
         except TypeError:  # pd.NA; naming its replacement up front would force a copy
-            return rows.to_numpy(memory.dtype, na_value=np.nan)
+            with suppress(TypeError):  # unless it is among objects
+                return rows.to_numpy(memory.dtype, na_value=np.nan)
+            return rows.to_numpy(object, na_value=np.nan).astype(memory.dtype)
 
     def _cells(self, start: int, stop: int, column: int) -> Iterable[Any]:
         return self._slice(start, stop).iloc[:, column]
@@ -143,33 +167,43 @@ def column_names(X: Any) -> list[Any] | None:
     return frame.columns if isinstance(frame, nw.DataFrame) else None
 
 
-def _open_lists(column: Any, name: str, locate: Callable[[int], str]) -> Reader:
+def _open_lists(column: Any, name: str, locate: Callable[[int], str], width: int) -> Reader:
     """Open an Arrow column in which each cell is a whole row."""
     import pyarrow.compute as pc
 
-    lengths = np.asarray(pc.list_value_length(column).fill_null(0))
-    width = int(lengths[0]) if len(lengths) else getattr(column.type, "list_size", 0)
-    if len(odd := np.flatnonzero((lengths != width) | (lengths == 0))):
+    present = np.flatnonzero(np.asarray(pc.is_valid(column)))
+    lengths = np.asarray(pc.list_value_length(column).drop_null())
+    width = int(lengths[0]) if len(lengths) else getattr(column.type, "list_size", width)
+    if len(odd := np.flatnonzero(lengths != width)):
         raise ValueError(
             f"Column {name!r} must hold lists of one length, but has {lengths[odd[0]]} values at "
-            f"{locate(odd[0])}" + (f", after rows of {width}." if odd[0] else ".")
+            f"{locate(present[odd[0]])}, after rows of {width}."
         )
-    return _open_array(np.asarray(pc.list_flatten(column)).reshape(len(lengths), width))
+    rows = np.asarray(pc.list_flatten(column)).reshape(len(lengths), width)
+    if len(present) < len(column):  # a null list is a row of missing values
+        rows, values = np.full((len(column), width), np.nan, np.result_type(rows, FLOAT32)), rows
+        rows[present] = values
+    return _open_array(rows)
 
 
-def _open_frame(X: Any, names: list[Any], locate: Callable[[int], str]) -> Reader:
+def _open_frame(X: Any, names: list[Any], locate: Callable[[int], str], width: int) -> Reader:
     import narwhals.stable.v2 as nw
 
     if type(X).__name__ == "RecordBatch":
         import pyarrow
 
+        # Files come as such batches, from many threads, and the checks below would hold the GIL.
+        kinds = dict(zip(X.schema.names, X.schema.types, strict=True))
+        for kind, dtype in (pyarrow.float32(), FLOAT32), (pyarrow.float64(), FLOAT64):
+            if len(kinds) == X.num_columns and all(kinds.get(name) == kind for name in names):
+                return ColumnReader(X, names, dtype)
         X = pyarrow.Table.from_batches([X])
     frame = nw.from_native(X, eager_only=True)
     schema, is_pandas = frame.schema, frame.implementation.is_pandas_like()
     if absent := [name for name in names if name not in schema]:
         raise ValueError(f"X lacks the column(s) {absent} from {locate(0)} on.")
     if len(names) == 1 and schema[names[0]] in (nw.List, nw.Array):
-        return _open_lists(frame[names[0]].to_arrow(), names[0], locate)
+        return _open_lists(frame[names[0]].to_arrow(), names[0], locate, width)
     for column, name in enumerate(names):
         kind = schema[name]
         if kind.is_numeric() or kind == nw.Boolean:
@@ -180,6 +214,8 @@ def _open_frame(X: Any, names: list[Any], locate: Callable[[int], str]) -> Reade
             values = getattr(native, "categories", np.empty(0, native.base))
             if values.dtype.kind in "biuf" or kind == nw.Object:
                 continue
+        if 0 < len(frame) == frame.get_column(name).null_count():  # such a column has no real type
+            continue
         what = "text" if kind == nw.String else X.dtypes[name] if is_pandas else kind
         raise ValueError(
             f"X's column {column} ({name!r}) holds {what}, not real numbers. Drop it or encode it."
@@ -210,13 +246,14 @@ def _open_array(X: Any) -> Reader:
 
 
 def open_reader(
-    X: Any, names: list[Any] | None, locate: Callable[[int], str] = Reader.locate
+    X: Any, names: list[Any] | None, locate: Callable[[int], str] = Reader.locate, width: int = 0
 ) -> Reader:
     """Return a reader for the named columns of a frame, or for an array if there are no names.
 
-    An error says why they are not a numeric matrix.
+    An error says why they are not a numeric matrix. ``width`` is that of a column of lists that
+    are all null.
     """
-    reader = _open_array(X) if names is None else _open_frame(X, names, locate)
+    reader = _open_array(X) if names is None else _open_frame(X, names, locate, width)
     reader.locate = locate
     if reader.shape[0] and not reader.shape[1]:
         raise ValueError(

@@ -6,7 +6,6 @@ from typing import Literal
 import numpy as np
 
 from fastgmm.data.readers import FLOAT64
-from fastgmm.data.source import RowTask
 from fastgmm.data.sweeps import begin_sweep, waves
 from fastgmm.data.table import Table
 from fastgmm.kernels.layout import DISTANCES, HARD, LOG_LIKELIHOOD, SOFT
@@ -44,9 +43,9 @@ def evaluate_all(
             outputs.imputed[...], outputs.variances[...] = matrix, 0
         sweep.run(matrix, None, outputs)
         if not math.isfinite(sweep.totals[0, LOG_LIKELIHOOD]):
-            if table.faults(matrix).any():
+            if table.faults(far := np.asarray(matrix)).any():
                 table.require_finite()
-            values = _evaluate_far(results, densities, table, matrix)
+            values = _evaluate_far(results, densities, table, far)
             sweep.totals[...] = 0
         if values is not targets:
             with np.errstate(over="ignore"):
@@ -86,11 +85,6 @@ def annotation_columns(
 def imputation(which: int, densities: Densities, dtype: np.dtype, table: Table) -> np.ndarray:
     """Return the rows with their gaps' conditional means (0), or those gaps' variances (1)."""
     return evaluate_all(("imputed", "variances"), densities, dtype, table)[which]
-
-
-def named_columns(names: list[str], task: RowTask, table: Table) -> dict[str, np.ndarray]:
-    """Return a task's matrix as named columns."""
-    return dict(zip(names, np.ascontiguousarray(task(table).T), strict=True))
 
 
 def _evaluate_far(

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 
 from fastgmm.data.shortlist import Picked
+from fastgmm.model.statistics import Statistics
 
 if TYPE_CHECKING:
     from fastgmm.data.table import Table
@@ -70,6 +71,28 @@ class Census(NamedTuple):
         return Census(*(a + b for a, b in zip(self, other, strict=True)))  # type: ignore[arg-type]
 
 
+class Coverage(NamedTuple):
+    """What has been observed of each column."""
+
+    columns: Statistics  # of D models with one feature each
+    total_weight: float
+
+    @property
+    def shares(self) -> np.ndarray:
+        """The share of the weight in which each has a value."""
+        return self.columns.counts[:, 0] / self.total_weight
+
+    @property
+    def means(self) -> np.ndarray:
+        """The mean of those values."""
+        return self.columns.means[:, 0, 0]
+
+    @property
+    def variances(self) -> np.ndarray:
+        """Their variance, which is exactly zero if they are all the same."""
+        return self.columns.scatters.reshape(-1) / self.columns.counts[:, 0]
+
+
 def combine(a: Any, b: Any) -> Any:
     """Merge the results of a task on earlier and on later rows.
 
@@ -98,6 +121,7 @@ class Source(ABC):
     dtype: np.dtype
     threads: Callable[[], int]
     marginalize: bool
+    coverage: Coverage | None = None  # of all rows of a fit that has gaps; samples inherit it
     pooled_rows = 0  # the size of the sample that is held, where rows are dear to draw
     on_wave: Callable[[int], None] | None = None  # told how many rows a pass has done
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from fastgmm.data.readers import FLOAT64
 from fastgmm.data.table import Table
+from fastgmm.kernels.columns import Columns
 from fastgmm.kernels.layout import FULL, POOLED, make_plan
 from fastgmm.kernels.runner import Sweep
 from fastgmm.model.mixture import Densities
@@ -24,7 +25,7 @@ def begin_sweep(
     plan = make_plan(dtype, scatter, isotropic, assignment, centres is not None, gaps, n_rows, d, k)
     sweep = table.sweep
     if sweep is None or (sweep.plan, sweep.dtype, len(sweep.totals)) != (plan, dtype, len(means)):
-        copies = table.weights is not None or table.whole(dtype) is None or dtype != table.dtype
+        copies = table.weights is not None or table.in_place(dtype) is None or dtype != table.dtype
         table.sweep = sweep = None  # frees the old memory first
         table.sweep = sweep = Sweep(plan, dtype, len(means), n_rows, table.threads, copies)
     coarse = sweep.begin(log_weights, means, factors, means if centres is None else centres)
@@ -33,14 +34,17 @@ def begin_sweep(
     return sweep
 
 
-def waves(table: Table, sweep: Sweep) -> Iterator[tuple[slice, np.ndarray, np.ndarray | None]]:
+def waves(
+    table: Table, sweep: Sweep
+) -> Iterator[tuple[slice, np.ndarray | Columns, np.ndarray | None]]:
     """Yield each wave's positions, rows and weights."""
-    memory, n_rows = None, table.n_rows
-    if table.whole(sweep.dtype) is None:
-        memory = np.empty(sweep.wave_rows * table.n_features, sweep.dtype)
+    dtype, n_rows = sweep.dtype, table.n_rows
+    if (whole := table.in_place(dtype)) is None:
+        memory = np.empty(sweep.wave_rows * table.n_features, dtype)
     for start in range(0, n_rows, sweep.wave_rows):
         stop = min(start + sweep.wave_rows, n_rows)
-        weights = None if table.weights is None else table.weights.read(start, stop, sweep.dtype)
-        yield slice(start, stop), table.read(start, stop, sweep.dtype, memory), weights
+        weights = None if table.weights is None else table.weights.read(start, stop, dtype)
+        rows = table.read(start, stop, dtype, memory) if whole is None else whole[start:stop]
+        yield slice(start, stop), rows, weights
         if table.on_wave is not None:
             table.on_wave(stop)

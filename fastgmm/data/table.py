@@ -12,6 +12,7 @@ from fastgmm.data.readers import FLOAT64, ArrayReader, Reader, column_names, ope
 from fastgmm.data.shortlist import Picked
 from fastgmm.data.source import Census, ColumnsTask, Random, Request, RowTask, Source, Task
 from fastgmm.data.weights import Weights
+from fastgmm.kernels.columns import Columns
 from fastgmm.kernels.runner import Sweep
 from fastgmm.kernels.threads import thread_counter
 
@@ -60,7 +61,7 @@ class Table(Source):
 
     def with_rows(self, rows: np.ndarray, weights: np.ndarray | None) -> "Table":
         """Return a table of other rows, on the same threads."""
-        return Table(ArrayReader(rows), weights, self.threads, self.marginalize)
+        return table_like(self, rows, weights)
 
     @property
     def rows_per_model(self) -> int:
@@ -119,6 +120,15 @@ class Table(Source):
                 matrix = self.reader.read(0, self.n_rows, dtype)
             self._whole[dtype] = matrix
         return self._whole[dtype]
+
+    def in_place(self, dtype: np.dtype) -> np.ndarray | Columns | None:
+        """Return all rows in a form that a pass can read with no conversion, if there is one."""
+        columns = self._columns if dtype == self.reader.dtype else None
+        return self.whole(dtype) if columns is None else columns
+
+    @cached_property
+    def _columns(self) -> Columns | None:
+        return self.reader.columns()
 
     def read(
         self, start: int, stop: int, dtype: np.dtype, memory: np.ndarray | None = None
@@ -186,3 +196,10 @@ class Table(Source):
             reached = running[-1]
         rows, repeats = np.unique(np.concatenate(found), return_counts=True)
         return self.pick(rows)._replace(weights=repeats.astype(float))
+
+
+def table_like(source: Source, rows: np.ndarray, weights: np.ndarray | None) -> Table:
+    """Return a table of other rows, which is computed on as ``source`` is."""
+    table = Table(ArrayReader(rows), weights, source.threads, source.marginalize)
+    table.coverage = source.coverage
+    return table

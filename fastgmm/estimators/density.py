@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.data.annotations import named_columns, one_column
 from fastgmm.data.passes import likelihood_and_entropy
 from fastgmm.data.readers import FLOAT64
-from fastgmm.data.row_results import Result, annotation_columns, evaluate, imputation, named_columns
+from fastgmm.data.row_results import Result, annotation_columns, evaluate, imputation
 from fastgmm.data.source import Source
 from fastgmm.data.table import Table
 from fastgmm.estimators import checks
@@ -20,7 +21,10 @@ from fastgmm.model.sampling import draw
 
 
 def _kept(keep: str | Iterable[str]) -> list[Any]:
-    return [keep] if isinstance(keep, str) else list(dict.fromkeys(keep))
+    names = [keep] if isinstance(keep, str) else list(dict.fromkeys(keep))
+    if not all(isinstance(name, str) for name in names):
+        raise checks.refuse("keep", keep, "names of columns, which are strings")
+    return names
 
 
 class DensityEstimator(Estimator):
@@ -97,13 +101,18 @@ class DensityEstimator(Estimator):
         the same form, which is zero where a value was observed.
         """
         kept = [name for name in _kept(keep) if name not in (self._names() or ())]
+        source, densities, dtype = self._prepare(X, keep=kept, marginalize=True)
+        names = feature_names(source)
 
         def result(which: int, name: str) -> Any:
-            source, densities, dtype = self._prepare(X, keep=kept, marginalize=True)
-            task, names = partial(imputation, which, densities, dtype), feature_names(source)
-            if names is None:
-                return source.per_row(task, name)
-            return source.annotate(partial(named_columns, names, task))
+            task = partial(imputation, which, densities, dtype)
+            if names is not None:
+                return source.annotate(partial(named_columns, names, task))
+            return (
+                source.annotate(partial(one_column, name, task))
+                if kept
+                else source.per_row(task, name)
+            )
 
         imputed = result(0, "imputed")
         return (imputed, result(1, "variances")) if return_variance else imputed

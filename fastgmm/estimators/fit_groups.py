@@ -15,14 +15,16 @@ from fastgmm.data.table import Table
 from fastgmm.estimators import checks
 from fastgmm.estimators.base import feature_names
 from fastgmm.estimators.density import DensityEstimator
+from fastgmm.estimators.fitted_by_em import FittedByEM
 from fastgmm.estimators.gaussian_mixture import GaussianMixture
 from fastgmm.fitting.finishing import Fit
 from fastgmm.fitting.many import Fits, fit_many
 from fastgmm.fitting.settings import Given, Settings
-from fastgmm.model.mixture import Mixture, SingularCovarianceError
+from fastgmm.model.mixture import Mixture
 
 _MOST_ROWS = 4096  # in a group that shares a pass; a larger one pays for its own overhead
 _LEAST_ROWS_PER_COMPONENT = 3  # with fewer, a group is sure to need the full rules
+_SEARCHES = 2
 _BATCH_VALUES = 2**19  # in a batch's rows, or its models
 
 
@@ -43,15 +45,8 @@ class _Stack:
 
     def put_many(self, groups: np.ndarray, fits: Fits) -> None:
         """Take the sound fits of a batch."""
-        own = *self.mixture.arrays, self.floors, self.likelihoods, self.n_iter, self.converged
-        new = (
-            *fits.run.mixture.arrays,
-            fits.floors,
-            fits.run.likelihoods,
-            fits.n_iter,
-            fits.converged,
-        )
-        for target, values in zip(own, new, strict=True):
+        own = *self.mixture.arrays, self.likelihoods, self.floors, self.n_iter, self.converged
+        for target, values in zip(own, fits.arrays, strict=False):
             target[groups[fits.sound]] = values[fits.sound]
 
     def put(self, group: int, fit: Fit) -> None:
@@ -179,16 +174,22 @@ def _fit_mixtures(fits: GroupFits, grouping: Grouping, seed: int, threads: int) 
     alone = np.ones(len(grouping.keys), bool)
 
     def together(batch: np.ndarray) -> None:
-        groups = grouping.together(batch, max(threads // len(batches), 1))
-        try:
-            found = fit_many(groups, settings, start, np.random.default_rng([seed, batch[0]]))
-        except (SingularCovarianceError, ValueError):
-            return  # alone, each group shows whether it was the cause
-        stack.put_many(batch, found)
-        alone[batch[found.sound]] = False
+        rng = np.random.default_rng([seed, batch[0]])
+        # A search that met only collapses often does better from other starts.
+        for _ in range(_SEARCHES if start is None else 1):
+            groups = grouping.together(batch, max(threads // len(batches), 1))
+            try:
+                found = fit_many(groups, settings, start, rng)
+            except ValueError:
+                return  # alone, each group shows whether it was the cause
+            stack.put_many(batch, found)
+            alone[batch[found.sound]] = False
+            if not len(batch := batch[~found.sound]):
+                return
 
     def apart(group: int) -> None:
-        own = copy.copy(estimator).set_params(random_state=(seed + group) % 2**32)
+        own = copy.copy(estimator)
+        own.random_state = (seed + group) % 2**32
         try:
             stack.put(group, own._solve(grouping.alone(group, inner_threads), settings, given)[0])
         except ValueError as error:
@@ -260,9 +261,8 @@ def fit_groups(estimator: Any, X: Any, groups: Any, sample_weight: Any = None) -
     if is_start:
         estimator._match_columns(table, estimator._names(), estimator.n_features_in_)
     seed = int(checks.generator(estimator.random_state).integers(2**32))
-    stack = None
-    if isinstance(estimator, GaussianMixture):
-        settings = estimator._settings()
+    stack, settings = None, estimator._settings() if isinstance(estimator, FittedByEM) else None
+    if settings is not None and isinstance(estimator, GaussianMixture):
         checks.fits_in_memory(settings.family, settings.n_components, table.n_features)
         stack = _Stack(settings, len(grouping.keys), table.n_features)
     fits = GroupFits(template, grouping, stack)

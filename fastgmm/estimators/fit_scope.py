@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from fastgmm.data.passes import digest, require_observed
+from fastgmm.data.coverage import require_observed
+from fastgmm.data.passes import digest
 from fastgmm.data.source import Random, Source
 from fastgmm.estimators import checks
 from fastgmm.estimators.model_files import plain
@@ -83,5 +84,9 @@ def fit_scope(
         source.verify()
         if checkpoint is not None:
             checkpoint.end(finished=not monitor.stopped)
+    except (ValueError, MemoryError):
+        if checkpoint is not None:
+            checkpoint.discard_if_empty()
+        raise
     finally:
         monitor.close()

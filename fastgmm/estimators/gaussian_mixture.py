@@ -1,5 +1,6 @@
 """`GaussianMixture`: parameters in, fitted attributes out."""
 
+import copy
 import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
@@ -168,7 +169,8 @@ class GaussianMixture(FittedByEM, PointEstimate):
             dtype = source.dtype
 
         def fit_anew(rows: Source) -> Fit:
-            return self._solve(rows, settings, self._given_start(settings, rows.n_features))[0]
+            plain = copy.copy(self).set_params(checkpoint=None)  # `save` is a stream's checkpoint
+            return plain._solve(rows, settings, self._given_start(settings, rows.n_features))[0]
 
         for batch in source.steps():
             stream = stream.advance(batch, settings, fit_anew)

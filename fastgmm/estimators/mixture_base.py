@@ -119,7 +119,7 @@ class MixtureEstimator(DensityEstimator):
     def _current(self) -> Fit:
         """Return a copy of the fitted model."""
         mixture = self._mixture()
-        mixture = Mixture(mixture.family, *(array.copy() for array in mixture.arrays))
+        mixture = mixture.copy()
         floor = np.array(getattr(self, "reg_covar_", np.zeros(mixture.means.shape[2])))
         record = list(getattr(self, "lower_bounds_", [])), getattr(self, "converged_", False)
         degenerate = getattr(self, "degenerate_components_", {})
@@ -133,7 +133,7 @@ class MixtureEstimator(DensityEstimator):
         return model._keep(fit, self._dtype(), names)
 
     def _part(self, mixture: Mixture, columns: list[int]) -> "fastgmm.GaussianMixture":
-        mixture = Mixture(mixture.family, *(array.copy() for array in mixture.arrays))
+        mixture = mixture.copy()
         floor = self._current().floor[columns]
         fit = Fit(mixture, mixture.densities().factors, floor, [], False, {})
         return self._derived(fit, self._names(columns))

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from fastgmm.data.passes import require_observed
+from fastgmm.data.coverage import require_observed
 from fastgmm.data.readers import FLOAT32
 from fastgmm.data.row_results import evaluate_single
 from fastgmm.data.source import Source

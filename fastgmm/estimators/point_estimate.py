@@ -66,7 +66,9 @@ class PointEstimate(MixtureEstimator):
         """
         parts = [
             checks.option("update", p, _PARTS)
-            for p in ([update] if isinstance(update, str) else update)
+            for p in (
+                update if isinstance(update, Iterable) and not isinstance(update, str) else [update]
+            )
         ]
         relevance = checks.number_above("relevance", relevance, 0, or_equal=True)
         fit = self._current()

@@ -23,7 +23,8 @@ class Checkpoint:
         self._data: dict[str, Any] | None = None
         self._runs: list[dict[str, Any]] = []
         self._current, self._next_write = -1, 0.0
-        if path.exists():
+        self._is_new = not path.exists()
+        if not self._is_new:
             with path.open("rb") as file, _FORMAT.reading(file, str(path)) as content:
                 stored, self._data = dict(content["settings"]), dict(content["data"])
                 self.seed, self._runs = int(content["seed"]), list(content["runs"])
@@ -60,6 +61,11 @@ class Checkpoint:
             self._path.unlink(missing_ok=True)
         else:
             self._write()
+
+    def discard_if_empty(self) -> None:
+        """Remove a file that this fit wrote before it was refused, or it would block the next."""
+        if self._is_new and not self._runs:
+            self._path.unlink(missing_ok=True)
 
     def _write(self) -> None:
         content = {"settings": self._settings, "data": self._data, "seed": self.seed}

@@ -89,7 +89,7 @@ class _Loop:
     ) -> None:
         self.source, self.rule, self._pace = source, rule, pace
         self.mixture = Mixture(start.family, *map(np.ascontiguousarray, start.arrays))
-        self._ahead = Mixture(start.family, *map(np.copy, self.mixture.arrays))  # with momentum
+        self._ahead = self.mixture.copy()  # with momentum
         self.states = states = np.zeros((len(start.weights), STATE_SIZE))
         states[:, LIKELIHOOD], states[:, GAIN] = likelihood, math.inf
         states[:, TOTAL_WEIGHT] = source.model_weights
@@ -121,7 +121,7 @@ class _Loop:
         updated, objectives = self.rule.update(self.statistics, self.mixture)
         point, horizon = None, self._pace.horizon
         if self._guided_steps:  # the last gain is then that of many iterations
-            point = Mixture(updated.family, *map(np.copy, self._ahead.arrays))
+            point = self._ahead.copy()
             horizon = max(horizon / self._guided_steps, _LEAST_HORIZON)
         points = self.mixture.arrays, updated.arrays, self._ahead.arrays
         iteration = len(self.history) + 1

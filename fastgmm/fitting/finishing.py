@@ -11,7 +11,7 @@ from fastgmm.fitting.degeneracy import Referee, diagnose, inspect
 from fastgmm.fitting.em import Pace, negligible_gain, run_em
 from fastgmm.fitting.guide import Guide
 from fastgmm.fitting.progress import Monitor
-from fastgmm.fitting.scales import Scales, within_components
+from fastgmm.fitting.scales import Scales, per_iteration, within_components
 from fastgmm.fitting.settings import Given, Settings
 from fastgmm.model.mixture import Densities, Mixture, Ridge
 from fastgmm.model.statistics import Statistics
@@ -143,7 +143,7 @@ def finish(
         run = run_em(
             source,
             mixture,
-            settings.rule(ridge, total),
+            settings.rule(per_iteration(ridge, source), total),
             pace,
             monitor,
             first=first,

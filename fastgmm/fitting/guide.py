@@ -45,4 +45,4 @@ class Guide(NamedTuple):
                 break
             previous = Mixture(point.family, *moved)
             ahead = Mixture(point.family, weights / weights.sum(), means, covariances)
-        return Mixture(best.family, *map(np.copy, best.arrays))
+        return best.copy()

@@ -23,7 +23,7 @@ from fastgmm.model.mixture import Mixture, Ridge, estimate
 from fastgmm.model.statistics import Statistics
 
 _STARTS = 3
-_RACE_ITERATIONS, _BREATH_ITERATIONS = 12, 8
+_RACE_ITERATIONS, _BREATH_ITERATIONS, _BRIEF_ITERATIONS = 12, 8, 3
 _NEGLIGIBLE_NATS = 0.01  # per parameter
 
 
@@ -35,6 +35,11 @@ class Fits(NamedTuple):
     n_iter: np.ndarray
     converged: np.ndarray
     sound: np.ndarray  # whether the fit stands
+
+    @property
+    def arrays(self) -> tuple[np.ndarray, ...]:
+        """The parameters, likelihoods, floors and outcomes."""
+        return *self.run.mixture.arrays, self.run.likelihoods, *self[1:]
 
 
 def _troubled(statistics: Statistics, scales: Scales) -> np.ndarray:
@@ -126,29 +131,40 @@ class _Search:
         return mixture, self._scores > -math.inf
 
 
+def _finish(groups: Groups, settings: Settings, start: Mixture) -> Fits:
+    """Fix each group's floor, and run EM to the end."""
+    first = accumulate(groups, start.densities())
+    ridge = within_each(first, groups.dtype).ridge
+    if settings.reg_covar is not None:
+        ridge = Ridge(np.full_like(ridge.floor, settings.reg_covar))
+    totals, one_row = groups.model_weights.tolist(), groups.row_weight
+    paces = {
+        total: final_pace(settings, start.n_parameters, total, one_row) for total in set(totals)
+    }
+    pace = paces[min(totals)]._replace(tolerance=np.array([paces[t].tolerance for t in totals]))
+    run, n_iter, converged = run_each(groups, start, ridge, pace, first)
+    scales = within_each(run.statistics, groups.dtype)
+    sound = ~_troubled(run.statistics, scales)
+    if settings.reg_covar is None:
+        sound &= (revised(ridge.floor, scales.ridge).floor == ridge.floor).all(axis=1)
+    return Fits(run, ridge.floor, n_iter, converged, sound)
+
+
 def fit_many(
     groups: Groups, settings: Settings, start: Mixture | None, rng: np.random.Generator
 ) -> Fits:
     """Fit each group, from one ``start`` for all or else from a search."""
-    n_groups, d = len(groups.sizes), groups.n_features
-    if start is None:
-        search = _Search(groups, settings, rng)
-        unsettled = search.race()
-        search.breathe(unsettled & (settings.n_components > 1))
-        start, sound = search.handover()
-    else:
-        start, sound = start.select(np.zeros(n_groups, np.intp)), np.ones(n_groups, bool)
-    first = accumulate(groups, start.densities())
-    ridge = within_each(first, groups.dtype).ridge
-    if settings.reg_covar is not None:
-        ridge = Ridge(np.full((n_groups, d), settings.reg_covar))
-    totals, one_row = groups.model_weights, groups.row_weight
-    paces = {t: final_pace(settings, start.n_parameters, t, one_row) for t in set(totals.tolist())}
-    tolerances = np.array([paces[total].tolerance for total in totals.tolist()])
-    pace = paces[totals.min()]._replace(tolerance=tolerances)
-    run, n_iter, converged = run_each(groups, start, ridge, pace, first)
-    scales = within_each(run.statistics, groups.dtype)
-    sound &= ~_troubled(run.statistics, scales)
-    if settings.reg_covar is None:
-        sound &= (revised(ridge.floor, scales.ridge).floor == ridge.floor).all(axis=1)
-    return Fits(run, ridge.floor, n_iter, converged, sound)
+    if start is not None:
+        return _finish(groups, settings, start.select(np.zeros(len(groups.sizes), np.intp)))
+    search = _Search(groups, settings, rng)
+    search.breathe(search.race() & (settings.n_components > 1))
+    start, was_sound = search.handover()
+    fits = _finish(groups, settings, start)
+    # As in a single fit, a run that slid onto a few chance rows is stopped short of them.
+    if len(slid := np.flatnonzero(was_sound & ~fits.sound & fits.converged)):
+        brief = settings._replace(max_iter=min(_BRIEF_ITERATIONS, settings.max_iter))
+        short = _finish(groups.select(slid), brief, start.select(slid))
+        for target, own in zip(fits.arrays, short.arrays, strict=True):
+            target[slid] = own
+        fits.converged[slid] = True
+    return fits._replace(sound=fits.sound & was_sound)

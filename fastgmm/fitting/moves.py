@@ -9,6 +9,7 @@ from fastgmm.model.mixture import Densities, Mixture, factorise
 
 _NEIGHBOURS = 5  # the components with which each may be merged
 _PAIR_VALUES = 2**18  # in the covariances of the pairs that are costed at once
+_KERNEL_VALUES = 2**14  # distances over fewer are not worth setting up a pass for
 _SPLIT_DISTANCE = 0.75  # from the parent's mean, in standard deviations
 
 
@@ -87,21 +88,31 @@ def insert(mixture: Mixture, points: np.ndarray, weight: float) -> Mixture:
     return result
 
 
+def _distances(points: np.ndarray, table: Table) -> np.ndarray:
+    """Return the squared distances among each of B sets of points, (B, K, D) to (B, K, K)."""
+    _, k, d = points.shape
+    if k * k * d < _KERNEL_VALUES:
+        distances = np.zeros((len(points), k, k))
+        for axis in points.transpose(2, 0, 1):
+            distances += np.square(axis[:, :, None] - axis[:, None])
+        return distances
+    found = []
+    for own in points:
+        rows = table.with_rows(own.astype(table.dtype), None)
+        rows.coarse_share, densities = 1.0, Densities.nearest_mean(DIAG, own[None], np.ones(d))
+        found.append(evaluate("distances", densities, table.dtype, rows))
+    return np.stack(found)
+
+
 def _neighbours(means: np.ndarray, variances: np.ndarray, table: Table) -> np.ndarray:
     """Return the (B, K, M) components whose means are nearest to each one's."""
     n_models, k, _ = means.shape
     if k - 1 <= _NEIGHBOURS:
         return np.broadcast_to((np.arange(k)[:, None] + np.arange(1, k)) % k, (n_models, k, k - 1))
-    nearest = np.empty((n_models, k, _NEIGHBOURS), np.intp)
-    for points, found in zip(means, nearest, strict=True):
-        scaled = ((points - np.median(points, axis=0)) / np.sqrt(variances)).clip(-1e15, 1e15)
-        densities = Densities.nearest_mean(DIAG, scaled[None], np.ones(len(variances)))
-        rows = table.with_rows(scaled.astype(table.dtype), None)
-        rows.coarse_share = 1.0
-        distances = evaluate("distances", densities, table.dtype, rows)
-        np.fill_diagonal(distances, np.inf)
-        found[...] = np.sort(distances.argpartition(_NEIGHBOURS - 1, axis=1)[:, :_NEIGHBOURS])
-    return nearest
+    middle = np.sort(means, axis=1)[:, k // 2, None]
+    distances = _distances(((means - middle) / np.sqrt(variances)).clip(-1e15, 1e15), table)
+    distances[:, np.arange(k), np.arange(k)] = np.inf
+    return np.sort(distances.argpartition(_NEIGHBOURS - 1, axis=2)[..., :_NEIGHBOURS])
 
 
 def _joined(a: Mixture, b: Mixture) -> Mixture:

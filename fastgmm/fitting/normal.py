@@ -4,15 +4,15 @@ from functools import partial
 
 import numpy as np
 
-from fastgmm.data.passes import accumulate, observed_weights
-from fastgmm.data.source import Source
+from fastgmm.data.coverage import measure_coverage
+from fastgmm.data.passes import accumulate
+from fastgmm.data.source import Coverage, Source
 from fastgmm.data.table import Table
 from fastgmm.fitting.em import Pace, run_em
 from fastgmm.fitting.progress import Monitor
 from fastgmm.fitting.scales import quantiles
-from fastgmm.fitting.starts import partition
 from fastgmm.model.families import FULL, Family, diagonals
-from fastgmm.model.mixture import Mixture, Ridge, estimate
+from fastgmm.model.mixture import Densities, Mixture, Ridge, estimate
 from fastgmm.model.rules import Rule
 from fastgmm.model.statistics import Statistics
 
@@ -22,18 +22,23 @@ _ROUNDS = [2, 4, 8, 16, 16, 32, 64, *[128] * 80]  # of iterations with momentum,
 _TOLERANCE = 1e-10, 1e-4  # on a round's change in standard deviations: per row, and at most
 
 
-def _summarise(family: Family, table: Table) -> tuple[Statistics, int]:
+def _summarise(family: Family, coverage: Coverage | None, table: Table) -> tuple[Statistics, int]:
+    table.coverage = coverage
     size = 2**10 if table.has_gaps else _CENTRE_ROWS
     ordered = quantiles(table.sample(size, np.random.default_rng(0)))
     # Moments about a typical row are exact for a constant column, and need no second pass.
-    centre, scale = ordered[len(ordered) // 2], np.ones(table.n_features)
-    return partition(table.in_float64(), family, centre[None, None], scale), int(table.has_gaps)
+    centre = ordered[None, None, len(ordered) // 2]
+    densities = Densities.nearest_mean(family, centre, np.ones(table.n_features))
+    return accumulate(table.in_float64(), densities, hard=True), int(table.has_gaps)
 
 
 def summarise(source: Source, family: Family = FULL) -> tuple[Statistics, bool]:
     """Return the statistics of all rows in one pass, and whether any gaps were filled for that."""
     nothing = Statistics.of_nothing(family, np.zeros((1, 1, source.n_features)))
-    statistics, with_gaps = source.reduce(partial(_summarise, family)) or (nothing, 0)
+    statistics, with_gaps = source.reduce(partial(_summarise, family, source.coverage)) or (
+        nothing,
+        0,
+    )
     return statistics, with_gaps > 0
 
 
@@ -71,14 +76,15 @@ def fit_with_gaps(
     """
     source = source.in_float64()
     # The rough variances count each gap as if it were at the median.
-    divisors = observed_weights(source) + (0 if past is None else past.counts[0, 0])
+    shares = (source.coverage or measure_coverage(source)).shares
+    divisors = shares * source.total_weight + (0 if past is None else past.counts[0, 0])
     rough = rough if past is None else past.merge(rough)
     ridge = _least_ridge(rough)
     variances = diagonals(rough.scatters) / divisors + ridge.floor
     mixture = Mixture(FULL, np.ones((1, 1)), rough.means, FULL.from_variances(variances))
     if past is None and source.n_weighted > 2 * _SAMPLE_ROWS:
         sample = source.sample(_SAMPLE_ROWS, np.random.default_rng(0)).in_float64()
-        if observed_weights(sample).min() > _SAMPLE_SHARE * sample.total_weight:
+        if shares.min() > _SAMPLE_SHARE:
             mixture = _iterate(sample, mixture, Rule(ridge))[0]
             # A little of the rough start keeps what the sample lacks within reach.
             mixture.covariances[...] += FULL.from_variances(1e-6 * variances)

@@ -31,19 +31,42 @@ class Scales(NamedTuple):
         )
 
 
+def per_iteration(ridge: Ridge, source: Source) -> Ridge:
+    """Return what an iteration must add for variances to settle an automatic ridge higher.
+
+    A gap brings its component's variance into the statistics, and with it the ridge so far.
+    """
+    if source.coverage is None or not ridge.relative:
+        return ridge
+    return ridge._replace(floor=ridge.floor * source.coverage.shares)
+
+
 def _sorted_columns(sample: Table) -> np.ndarray:
-    """Return a bounded number of the sample's rows in float64, each column sorted with NaN last."""
-    rows = sample.read(0, sample.n_rows, sample.dtype)[:: -(-sample.n_rows // _SPREAD_ROWS)]
-    return np.sort(rows, axis=0).astype(float, copy=False)
+    """Return a bounded number of each column's values in order, in float64, with NaN last."""
+    rows, step = sample.read(0, sample.n_rows, sample.dtype), -(-sample.n_rows // _SPREAD_ROWS)
+    if not sample.has_gaps:
+        return np.sort(rows[::step], axis=0).astype(float, copy=False)
+    # Each column is thinned on its own, or a rare one could lose all its values.
+    ordered, steps = np.sort(rows, axis=0), -(-(rows == rows).sum(axis=0) // _SPREAD_ROWS)
+    ranks = np.arange(min(len(rows), _SPREAD_ROWS))[:, None] * steps
+    thinned = np.take_along_axis(ordered, np.minimum(ranks, len(rows) - 1), axis=0)
+    return np.where(ranks < len(rows), thinned, np.nan).astype(float)
 
 
 def quantiles(sample: Table) -> np.ndarray:
-    """Return evenly spaced quantiles of each column's observed values, or zeros if it has none."""
+    """Return evenly spaced quantiles of each column's observed values.
+
+    A column that the sample lacks is given its mean and variance in all rows, if they are known.
+    """
     ordered = _sorted_columns(sample)
     if not sample.has_gaps:
         return ordered
     ranks = np.arange(len(ordered))[:, None] * (ordered == ordered).sum(axis=0) // len(ordered)
-    return np.nan_to_num(np.take_along_axis(ordered, ranks, axis=0))
+    found, known = np.take_along_axis(ordered, ranks, axis=0), sample.coverage
+    if known is None:
+        return np.nan_to_num(found)
+    even = known.means + np.sqrt(3 * known.variances) * np.linspace(-1, 1, len(found))[:, None]
+    return np.where(found == found, found, even)
 
 
 def rounding_variances(sample: Table, k: int, uniform: bool) -> np.ndarray:
@@ -60,11 +83,10 @@ def rounding_variances(sample: Table, k: int, uniform: bool) -> np.ndarray:
     is_rounded = (n_steps > 0) & (n_steps < n_ties) & (5 * n_finest >= n_steps)
     if not is_rounded.any():
         return np.zeros(sample.n_features)
-    if (
-        n_steps.max() < k
-        and len(np.unique(sample.read(0, sample.n_rows, sample.dtype), axis=0)) <= k
-    ):
-        return np.zeros(sample.n_features)
+    if n_steps.max() < k:
+        rows = sample.read(0, sample.n_rows, sample.dtype)
+        if 0 < len(np.unique(rows[(rows == rows).all(axis=1)], axis=0)) <= k:
+            return np.zeros(sample.n_features)
     variances = np.square(np.where(is_rounded, finest, 0)) / 12
     return np.full_like(variances, variances.min()) if uniform else variances
 
@@ -157,8 +179,8 @@ def within_each(statistics: Statistics, dtype: np.dtype, source: Source | None =
         live &= variances >= _TIGHTEST_SHARE * widest
     else:
         suspects = variances < _TIGHTEST_SHARE * np.maximum(widest, _TIGHTEST_SHARE * between)
-        if source.marginalize:  # the gaps in a constant column hand the floor back as variance
-            suspects |= np.ptp(quantiles(source.sample(64, np.random.default_rng(0))), axis=0) == 0
+        if source.coverage is not None:  # a constant column's gaps hand its floor back as variance
+            suspects |= source.coverage.variances == 0
         if (suspects := suspects & live).any():
             sitting = _sits_on_one_value(source, suspects[0], means[0], shares[0, :, 0])
             live &= ~(sitting[counts[0] > 0].all(axis=0) if family.shared else sitting)

@@ -19,7 +19,7 @@ from fastgmm.fitting.em import Pace, Run, run_em
 from fastgmm.fitting.guide import Guide
 from fastgmm.fitting.progress import Monitor
 from fastgmm.fitting.samples import ROWS_PER_PARAMETER, sample_sizes, sample_with
-from fastgmm.fitting.scales import Scales, overall_spread, within_components
+from fastgmm.fitting.scales import Scales, overall_spread, per_iteration, within_components
 from fastgmm.fitting.settings import Settings
 from fastgmm.model.families import DIAG, FULL, Family
 from fastgmm.model.mixture import Mixture, estimate
@@ -270,7 +270,9 @@ class Search:
         return mixture._replace(covariances=np.where(chosen, typical, mixture.covariances))
 
     def _run(self, start: Mixture, pace: Pace) -> Run:
-        ridge = self.scales.at_least(self.settings.reg_covar or 0.0).ridge
+        ridge = per_iteration(
+            self.scales.at_least(self.settings.reg_covar or 0.0).ridge, self.sample
+        )
         return run_em(self.sample, start.relax(self._family), Rule(ridge), pace, self._monitor)
 
     def _judge(self, run: Run) -> np.ndarray:

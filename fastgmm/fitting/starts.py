@@ -9,11 +9,12 @@ from fastgmm.data.source import Random, Source
 from fastgmm.data.table import Table
 from fastgmm.fitting.scales import quantiles
 from fastgmm.kernels.seeding import kmeans_plus_plus
-from fastgmm.model.families import DIAG, Family
+from fastgmm.model.families import DIAG, Family, diagonals
 from fastgmm.model.mixture import Densities
 from fastgmm.model.statistics import Statistics
 
 METHODS = ("kmeans", "k-means++", "random", "random_from_data")
+_RARE_VALUES = 10  # per component
 _GAP_ODDS = 1e-4  # of a seed with no values at all, against a complete one
 
 
@@ -81,7 +82,18 @@ def kmeans(
 
 def partition(source: Source, family: Family, means: np.ndarray, scale: np.ndarray) -> Statistics:
     """Return the statistics of the rows nearest to each of (B, K, D) means."""
-    return accumulate(source, Densities.nearest_mean(family, means, scale), hard=True)
+    statistics = accumulate(source, Densities.nearest_mean(family, means, scale), hard=True)
+    if source.coverage is None:
+        return statistics
+    # Gaps were filled with the means, and EM would take long to undo that in a rare column. One
+    # that is too rare to share out starts alike in all components.
+    known = source.coverage
+    is_rare = known.shares * source.n_weighted < _RARE_VALUES * means.shape[1]
+    seen = diagonals(statistics.scatters).sum(axis=1) / (known.shares * source.total_weight)
+    variances = np.where(is_rare, known.variances, (1 - known.shares) * seen)
+    scatters = statistics.scatters * family.outer(~is_rare * 1.0)
+    means = np.where(is_rare, known.means, statistics.means)
+    return statistics._replace(means=means, scatters=scatters).less(-variances[:, None])
 
 
 def random_responsibilities(

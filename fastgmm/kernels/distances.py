@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from fastgmm.kernels.compiler import inner
 from fastgmm.kernels.host import PANEL, STRIP
-from fastgmm.kernels.layout import Plan
+from fastgmm.kernels.layout import DISTANCE_BLOCK, Plan
 from fastgmm.kernels.pointer import Pointer
 from fastgmm.kernels.simd import (
     first_row,
@@ -38,24 +38,25 @@ def _axis_aligned(scaled: bool, gaps: bool) -> Callable[..., None]:
     ) -> None:
         width, pitch = plan.width, plan.pitch
         for t in range(0, n, STRIP * lanes(tile)):
-            for k in range(0, plan.height, 2):
-                squares = zeros(tile, 2, STRIP)
-                for j in range(plan.n_features):
-                    x = load(tile + (j * pitch + t), 0, 1, STRIP)
-                    z = x - load_scalars(means + (k * width + j), width, 2)
-                    if scaled:
-                        z = z * load_scalars(scales + (k * width + j), width, 2)
-                    if gaps:
-                        term = load_scalars(gap_terms + (j * plan.breadth + k), 1, 2)
-                        squares = where_nan(x, squares + term, fma(z, z, squares))
-                    else:
-                        squares = fma(z, z, squares)
-                offset = load_scalars(gains + (plan.height + k), 1, 2)
-                store(
-                    out + (k * pitch + t),
-                    pitch,
-                    fma(squares, load_scalars(gains + k, 1, 2), offset),
-                )
+            for start in range(0, plan.n_features, DISTANCE_BLOCK):
+                stop = min(start + DISTANCE_BLOCK, plan.n_features)
+                for k in range(0, plan.height, 2):
+                    cells = out + (k * pitch + t)
+                    squares = load(cells, pitch, 2, STRIP) if start else zeros(tile, 2, STRIP)
+                    for j in range(start, stop):
+                        x = load(tile + (j * pitch + t), 0, 1, STRIP)
+                        z = x - load_scalars(means + (k * width + j), width, 2)
+                        if scaled:
+                            z = z * load_scalars(scales + (k * width + j), width, 2)
+                        if gaps:
+                            term = load_scalars(gap_terms + (j * plan.breadth + k), 1, 2)
+                            squares = where_nan(x, squares + term, fma(z, z, squares))
+                        else:
+                            squares = fma(z, z, squares)
+                    if stop == plan.n_features:
+                        offset = load_scalars(gains + (plan.height + k), 1, 2)
+                        squares = fma(squares, load_scalars(gains + k, 1, 2), offset)
+                    store(cells, pitch, squares)
 
     return axis_aligned
 

@@ -17,17 +17,23 @@ SOFT, HARD, DISTANCES = range(3)
 LOG_LIKELIHOOD, ENTROPY, COUNTS = range(3)
 
 GAP = 128  # elements between two threads' memory, which prefetching would otherwise make them share
+FEATURE_BLOCK = 8  # features of a tile that stay in L1 while all components take their moments
+DISTANCE_BLOCK = 64  # and those of a strip, while all components take their distances
 ROW_BATCH = 96  # rows per outer product, few enough for one operand to stay in L1
 
 
 class Rows(NamedTuple):
-    """A matrix in flat memory: cell (i, j) is ``values[i * row_stride + j * column_stride]``."""
+    """A matrix in flat memory: cell (i, j) is ``values[i * row_stride + j * column_stride]``.
+
+    If ``columns`` is not empty, it is ``values[i + columns[j]]`` instead.
+    """
 
     values: np.ndarray
     weights: np.ndarray  # (n_rows,), or empty
     n_rows: int
     row_stride: int
     column_stride: int
+    columns: np.ndarray
     bounds: np.ndarray  # (B, 2): where each model's own rows start and stop, or empty
 
 
@@ -104,7 +110,7 @@ def _sparse_share(scatter: int, d: int, lanes: int) -> float:
         by_column = d * (d + 10) / 3.2 / lanes
         by_row = registers * (registers + 1) * lanes / 4 + 3 * registers + 14
     else:
-        by_column, by_row = 1.5 * d / lanes, 3 * registers + 8
+        by_column, by_row = 1.5 * d / lanes, 2 * registers + registers % STRIP + 8
     share = by_column / by_row
     return share if share > 0.2 and d > PANEL and scatter != POOLED else 0.0
 
@@ -149,8 +155,8 @@ def make_plan(
     block_rows = min(max(-(-n_rows // n_blocks), 512), 2**14)
     block_rows = round_up(max(min(block_rows, n_rows, 2 * 10**11 // row_cost), 1), strip)
     # Long tiles spread the cost of adding to the float64 sums; the limit keeps them in L2.
-    wanted = {DIAGONAL: 24, FULL: 48, POOLED: 12}[scatter] * lanes if moments else 2 * strip
-    per_row = breadth * (1 + d // 8) if solves else height
+    wanted = {DIAGONAL: 24, FULL: 48, POOLED: 24}[scatter] * lanes if moments else 2 * strip
+    per_row = breadth * (1 + d // 8) if solves else max(height, (scatter != FULL) * min(d, 512))
     longest = max(min(wanted, 2**19 // dtype.itemsize // per_row), strip)
     tile_rows = round_up(-(-block_rows // -(-block_rows // longest)), strip)
 
@@ -178,7 +184,7 @@ def make_plan(
         gap_sums=gap_sums,
         sums_size=gap_sums + moments * solves * d * d * breadth + GAP * (n_rows > block_rows),
         scratch_size=tiles + gap_values + 4 * CACHE_LINE + GAP,
-        indices_size=tile_rows + gap_indices + GAP,
+        indices_size=tile_rows + k + gap_indices + GAP,
         row_cost=row_cost,
     )
 
@@ -200,7 +206,8 @@ def sweep_types(dtype: np.dtype) -> tuple[Any, ...]:
 
     return (
         types.NamedTuple(
-            [array_type(dtype)] * 2 + [types.intp] * 3 + [array_type(np.intp, 2)], Rows
+            [array_type(dtype)] * 2 + [types.intp] * 3 + [array_type(np.intp, n) for n in (1, 2)],
+            Rows,
         ),
         packed_type(dtype),
         PLAN_TYPE,

@@ -12,7 +12,15 @@ import numpy as np
 
 from fastgmm.kernels.compiler import inner
 from fastgmm.kernels.host import PANEL, PRODUCT_ROWS, STRIP
-from fastgmm.kernels.layout import COUNTS, DIAGONAL, FULL, POOLED, ROW_BATCH, Plan
+from fastgmm.kernels.layout import (
+    COUNTS,
+    DIAGONAL,
+    FEATURE_BLOCK,
+    FULL,
+    POOLED,
+    ROW_BATCH,
+    Plan,
+)
 from fastgmm.kernels.pointer import Pointer
 from fastgmm.kernels.products import add_dot_products, add_narrow_products, add_wide_products
 from fastgmm.kernels.responsibilities import rescale
@@ -72,7 +80,7 @@ def _by_column(scatter: int, features: int, masked: bool) -> Callable[..., None]
                 second = where_nan(z, fma(r, variance, second), second)
                 z = where_nan(z, fill, z)
             w = z * r
-            first = first + w
+            first = fma(z, r, first) if pooled else first + w
             if diagonal:
                 second = fma(w, z, second)
             if full:
@@ -82,7 +90,11 @@ def _by_column(scatter: int, features: int, masked: bool) -> Callable[..., None]
                 if j + features < plan.n_features:
                     store(tile.centred + at, pitch, z)
             if pooled:
-                store(tile.weighted + at, pitch, load(tile.weighted + at, pitch, features, 1) + w)
+                store(
+                    tile.weighted + at,
+                    pitch,
+                    fma(z, r, load(tile.weighted + at, pitch, features, 1)),
+                )
         add_totals(component.first + j, 0, flip(first), False)
         if diagonal:
             add_totals(component.second + j, 0, flip(second), False)
@@ -94,27 +106,47 @@ def _by_column(scatter: int, features: int, masked: bool) -> Callable[..., None]
     return by_column
 
 
+def _features_by_row(full: bool, registers: int) -> Callable[..., None]:
+    @inner
+    def features_by_row(
+        rows: Buffers, component: Component, chosen: Pointer, j: int, n: int, plan: Plan
+    ) -> None:
+        """Centre and weigh some registers of features, from ``j`` on, of ``n`` chosen rows."""
+        x, pitch = rows.x, plan.row_pitch
+        centre = load(component.centre + j, 0, 1, registers)
+        first = second = zeros(x, 1, registers)
+        for i in range(n):
+            t = chosen[i]
+            z = load(x + (t * pitch + j), 0, 1, registers) - centre
+            w = z * component.r[t]
+            first = first + w
+            if full:
+                store(rows.centred + (i * pitch + j), 0, z)
+                store(rows.weighted + (i * pitch + j), 0, w)
+            else:
+                second = fma(w, z, second)
+        add_to(component.first + j, 0, first)
+        if not full:
+            add_to(component.second + j, 0, second)
+
+    return features_by_row
+
+
 def _by_row(full: bool) -> Callable[..., None]:
+    # One register's sums would wait on each other. A full scatter's time goes into its products.
+    narrow, wide = _features_by_row(full, 1), _features_by_row(full, STRIP)
+    diagonal = not full
+
     @inner
     def by_row(rows: Buffers, component: Component, chosen: Pointer, n: int, plan: Plan) -> None:
         """Add the moments of ``n`` chosen rows."""
-        x, pitch, width, step = rows.x, plan.row_pitch, plan.width, lanes(rows.x)
-        for j in range(0, width, step):
-            centre = load(component.centre + j, 0, 1, 1)
-            first = second = zeros(x, 1, 1)
-            for i in range(n):
-                t = chosen[i]
-                z = load(x + (t * pitch + j), 0, 1, 1) - centre
-                w = z * component.r[t]
-                first = first + w
-                if full:
-                    store(rows.centred + (i * pitch + j), 0, z)
-                    store(rows.weighted + (i * pitch + j), 0, w)
-                else:
-                    second = fma(w, z, second)
-            add_to(component.first + j, 0, first)
-            if not full:
-                add_to(component.second + j, 0, second)
+        pitch, width, step, done = plan.row_pitch, plan.width, lanes(rows.x), 0
+        if diagonal:
+            done = width - width % (STRIP * step)
+            for j in range(0, done, STRIP * step):
+                wide(rows, component, chosen, j, n, plan)
+        for j in range(done, width, step):
+            narrow(rows, component, chosen, j, n, plan)
         if full:
             for j in range(0, width, 2 * step):
                 for i in range(j - j % PRODUCT_ROWS, plan.n_features, PRODUCT_ROWS):
@@ -183,18 +215,17 @@ def tile_moments(scatter: int, gaps: bool) -> Callable[..., None]:
         if pooled:
             for i in range(width * pitch):
                 tile.weighted[i] = 0
-        transposed = False
-        for k in range(components[0], components[1]):
-            r = table + k * pitch
-            sums[COUNTS + k] += rescale(r, scales, n)
-            component = Component(
-                r,
-                centres + k * width,
-                first + k * width,
-                second + k * second_size,
-                by_component + k,
+        transposed, dense, n_dense = False, chosen + plan.tile_rows, 0
+
+        def component(k: int) -> Component:
+            own = first + k * width, second + k * second_size
+            return Component(
+                table + k * pitch, centres + k * width, own[0], own[1], by_component + k
             )
-            count = -1
+
+        for k in range(components[0], components[1]):
+            r, count = table + k * pitch, -1
+            sums[COUNTS + k] += rescale(r, scales, n)
             if sparse:
                 # Skipping is judged against the component's own mass, so that one which starts
                 # far from the data is still pulled towards it.
@@ -204,12 +235,19 @@ def tile_moments(scatter: int, gaps: bool) -> Callable[..., None]:
                     transpose(tile.x, pitch, np.intp(1), width, n, rows.x, plan.row_pitch)
                     transposed = True
                 for i in range(0, count, ROW_BATCH):
-                    by_row(rows, component, chosen + i, min(ROW_BATCH, count - i), plan)
-            for j in range(0, d if count < 0 else 0, PANEL):
-                if d - j > 2:
-                    four_features(tile, component, j, n, plan)
-                else:
-                    two_features(tile, component, j, n, plan)
+                    by_row(rows, component(k), chosen + i, min(ROW_BATCH, count - i), plan)
+            dense[n_dense] = k
+            n_dense += count < 0
+
+        # A full scatter needs all of one component's features before the next component's.
+        block = d if full else FEATURE_BLOCK
+        for start in range(0, d, block):
+            for i in range(n_dense):
+                for j in range(start, min(start + block, d), PANEL):
+                    if d - j > 2:
+                        four_features(tile, component(dense[i]), j, n, plan)
+                    else:
+                        two_features(tile, component(dense[i]), j, n, plan)
         if pooled:
             for j in range(0, d, PANEL):
                 residuals = tile.weighted + j * pitch

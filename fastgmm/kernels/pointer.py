@@ -90,6 +90,20 @@ def take_ticket(_: Any, counter: Any) -> Emitter:
     return counter.dtype(counter), emit
 
 
+@intrinsic
+def prefetch(_: Any, p: Any) -> Emitter:
+    """Ask for a cache line to be brought to L2. Any address is allowed."""
+
+    def emit(_context: Any, builder: Any, _: Any, args: Any) -> None:
+        word, start = ir.IntType(32), builder.extract_value(args[0], 0)
+        start = builder.bitcast(start, cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [start.type, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [start, word(0), word(2), word(1)])
+
+    return types.void(p), emit
+
+
 def _is_indexing(pointer: Any, index: Any) -> bool:
     return isinstance(pointer, PointerType) and isinstance(index, types.Integer)
 

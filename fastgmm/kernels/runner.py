@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from fastgmm.kernels.columns import Columns
 from fastgmm.kernels.compiler import unchecked
 from fastgmm.kernels.gaps import pack_by_component
 from fastgmm.kernels.layout import (
@@ -24,9 +25,9 @@ from fastgmm.kernels.sweep import fold_kernel, parallel_driver, sweep_kernel
 from fastgmm.kernels.threads import may_start_pool, run_workers
 
 _PARALLEL_ROWS = 1024  # below this, the parallel driver is never even loaded
-_PARALLEL_NANOSECONDS = 150_000  # less work than this does not pay for waking threads
+_PARALLEL_NANOSECONDS = 50_000  # less work than this does not pay for waking threads
 _WAVE_NANOSECONDS = 100_000_000  # per thread
-NO_BOUNDS = np.empty((0, 2), np.intp)
+_NO_COLUMNS, _NO_BOUNDS = np.empty(0, np.intp), np.empty((0, 2), np.intp)
 _SUMS_BYTES, _COPY_BYTES = 2**25, 2**23  # in one wave
 
 
@@ -37,17 +38,19 @@ def no_outputs(dtype: np.dtype) -> Outputs:
     return Outputs(np.empty(0, np.intp), *vectors, *matrices)
 
 
-def _flatten(matrix: np.ndarray, weights: np.ndarray | None, bounds: np.ndarray) -> Rows:
+def _flatten(matrix: np.ndarray | Columns, weights: np.ndarray | None, bounds: np.ndarray) -> Rows:
     """Describe an aligned matrix without negative strides, and copy nothing."""
-    n, d = matrix.shape
-    if matrix.flags.c_contiguous:
+    (n, d), columns = matrix.shape, _NO_COLUMNS
+    if isinstance(matrix, Columns):
+        (values, columns), row_stride, column_stride = matrix.span(), 1, 0
+    elif matrix.flags.c_contiguous:
         values, row_stride, column_stride = matrix.reshape(-1), d, 1
     else:
         row_stride, column_stride = (stride // matrix.itemsize for stride in matrix.strides)
         span = (n - 1) * row_stride + (d - 1) * column_stride + 1
         values = as_strided(matrix, (span,), (matrix.itemsize,))
     weights = values[:0] if weights is None else weights
-    return Rows(values, weights, n, row_stride, column_stride, bounds)
+    return Rows(values, weights, n, row_stride, column_stride, columns, bounds)
 
 
 class Sweep:
@@ -121,9 +124,11 @@ class Sweep:
                 pack_by_component(factors, self.plan, self.packed)
         return coarse
 
-    def run(self, matrix: np.ndarray, weights: np.ndarray | None, outputs: Outputs) -> None:
+    def run(
+        self, matrix: np.ndarray | Columns, weights: np.ndarray | None, outputs: Outputs
+    ) -> None:
         """Take the next wave, of at most `wave_rows` rows of the sweep's dtype."""
-        self._run(_flatten(matrix, weights, NO_BOUNDS), len(matrix), outputs)
+        self._run(_flatten(matrix, weights, _NO_BOUNDS), len(matrix), outputs)
 
     def run_apart(self, matrix: np.ndarray, weights: np.ndarray | None, bounds: np.ndarray) -> None:
         """Take all waves, of models that each have their own rows between (B, 2) ``bounds``."""

@@ -47,7 +47,7 @@ from fastgmm.kernels.moments import Buffers, tile_moments
 from fastgmm.kernels.pointer import carve, pointer, take_ticket
 from fastgmm.kernels.responsibilities import choose_best, normalise, rescale
 from fastgmm.kernels.simd import lanes
-from fastgmm.kernels.tiles import subtract_origin, transpose
+from fastgmm.kernels.tiles import load_tile, subtract_origin, transpose
 
 
 @kernel(passed=True)
@@ -85,7 +85,7 @@ def sweep_kernel(dtype: np.dtype, scatter: int, gaps: bool) -> tuple[Callable[..
         )
         chosen = pointer(work.indices) + (GAP + worker * plan.indices_size)
         if gaps:
-            holes = carve_gaps(chosen + plan.tile_rows, free, plan)
+            holes = carve_gaps(chosen + (plan.tile_rows + n_components), free, plan)
         every = (np.intp(0), n_components)
         n_blocks, n_models, _ = work.sums.shape
         strip = STRIP * lanes(tile)
@@ -109,18 +109,20 @@ def sweep_kernel(dtype: np.dtype, scatter: int, gaps: bool) -> tuple[Callable[..
             if rows.bounds.size:
                 bounds = pointer(rows.bounds) + 2 * model
                 begin, end = begin + bounds[0], bounds[1]
-            end = min(begin + plan.block_rows, end)
+            end, is_shifted = min(begin + plan.block_rows, end), False
+            for j in range(d):
+                is_shifted |= origin[j] != 0
 
             for start in range(begin, end, plan.tile_rows):
                 count = min(plan.tile_rows, end - start)
                 n = count + -count % strip  # the padding has no weight
-                source = pointer(rows.values) + start * rows.row_stride
-                transpose(source, rows.row_stride, rows.column_stride, count, d, tile, pitch)
+                load_tile(rows, start, count, tile, plan)
                 for t in range(count):
                     weights[t] = pointer(rows.weights)[start + t] if rows.weights.size else 1.0
                 for t in range(count, n):
                     weights[t] = 0.0
-                subtract_origin(tile, origin, weights, n, plan)
+                if is_shifted or rows.weights.size or count < n:
+                    subtract_origin(tile, origin, weights, n, plan)
                 n_holed = 0
                 if gaps and (fills or out.imputed.size):
                     n_holed = list_gaps(tile, holes, n, plan)

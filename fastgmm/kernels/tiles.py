@@ -7,10 +7,12 @@ holds one feature of several rows whatever the number of features.
 import numpy as np
 
 from fastgmm.kernels.compiler import inner
-from fastgmm.kernels.host import PANEL
-from fastgmm.kernels.layout import Plan
-from fastgmm.kernels.pointer import Pointer
+from fastgmm.kernels.host import CACHE_LINE, PANEL, REGISTER_BYTES
+from fastgmm.kernels.layout import Plan, Rows
+from fastgmm.kernels.pointer import Pointer, pointer, prefetch
 from fastgmm.kernels.simd import lanes, load, load_transposed, store, where_greater
+
+_AHEAD_BYTES = 4096
 
 
 @inner
@@ -37,13 +39,35 @@ def transpose(
     elif column_stride == 1 and n >= PANEL:
         done = m - m % step
         for i in range(0, done, step):
+            # The CPU sees no pattern in reads across several rows, so it is told of later rows.
+            ahead = source + ((i + step) * row_stride + _AHEAD_BYTES // REGISTER_BYTES * step)
             for panel in range(0, n, PANEL):
+                for part in range(0, PANEL * step, CACHE_LINE * step // REGISTER_BYTES):
+                    prefetch(ahead + (panel * step + part))
                 j = min(panel, n - PANEL)  # the last panel overlaps, to stay inside the row
                 block = load_transposed(source + (i * row_stride + j), row_stride)
                 store(target + (j * pitch + i), pitch, block)
     for j in range(n if done < m else 0):
         for i in range(done, m):
             target[j * pitch + i] = source[i * row_stride + j * column_stride]
+
+
+@inner
+def load_tile(rows: Rows, start: int, count: int, tile: Pointer, plan: Plan) -> None:
+    """Copy ``count`` rows into a tile."""
+    source, d, pitch = pointer(rows.values) + start * rows.row_stride, plan.n_features, plan.pitch
+    separate = rows.columns.size
+    for j in range(max(separate, 1)):
+        first, width = (pointer(rows.columns)[j], 1) if separate else (0, d)
+        transpose(
+            source + first,
+            rows.row_stride,
+            rows.column_stride,
+            count,
+            width,
+            tile + j * pitch,
+            pitch,
+        )
 
 
 @inner

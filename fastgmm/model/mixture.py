@@ -97,6 +97,10 @@ class Mixture(NamedTuple):
         """Return some of the B models."""
         return Mixture(self.family, *(array[models] for array in self.arrays))
 
+    def copy(self) -> "Mixture":
+        """Return the same models in C-ordered memory of their own."""
+        return Mixture(self.family, *(array.copy() for array in self.arrays))
+
     def reordered(self, order: np.ndarray) -> "Mixture":
         """Return the models with their components in another order."""
         covariances = self.covariances if self.family.shared else self.covariances.take(order, 1)

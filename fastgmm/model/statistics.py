@@ -56,7 +56,7 @@ class Statistics(NamedTuple):
         return self._replace(means=points, scatters=scatters)
 
     def less(self, variances: np.ndarray) -> "Statistics":
-        """Return the statistics with (D,) variances, which a ridge put in, taken out."""
+        """Return the statistics with (D,) or (B, 1, D) variances taken out of each component."""
         ridge = self.masses[..., None, None] * self.family.from_variances(variances)
         return self._replace(scatters=self.scatters - ridge)
 

@@ -103,3 +103,18 @@ def test_spark_columns_that_are_no_features_are_refused(spark):
     ]:
         with pytest.raises(ValueError, match=cause):
             GaussianMixture().fit(spark.createDataFrame(pa.table(columns)))
+
+
+def test_partial_fit_takes_a_dask_array_as_one_batch(dask_client):
+    model = GaussianMixture(3, random_state=0)
+    for rows in X[:600], X[600:]:
+        model.partial_fit(da.from_array(rows, chunks=5000))
+    assert model.n_samples_seen_ == len(X)
+    assert model.score(X) > GaussianMixture(3, random_state=0).fit(X).score(X) - 0.01
+
+
+def test_a_lazy_result_is_of_the_model_as_it_was(dask_client):
+    model = textbook(X, START)
+    lazy, expected = model.score_samples(da.from_array(X)), model.score_samples(X)
+    model.means_ += 100
+    assert_allclose(lazy.compute(), expected)

@@ -13,6 +13,7 @@ from fastgmm import GaussianMixture, MultivariateNormal
 from fastgmm.data import table as table_module
 from fastgmm.data.source import Request
 from fastgmm.data.table import Table
+from fastgmm.kernels.columns import Columns
 from tests.helpers import assert_close, fit_quietly, parameters, problem, textbook, two_groups
 
 NAMES = list("abcde")
@@ -219,3 +220,17 @@ def test_memory_beyond_input_and_output_is_bounded(form, tmp_path):
     finally:
         tracemalloc.stop()
     assert max(fit_peak, predict_peak) < 40e6
+
+
+@pytest.mark.parametrize("kind", [pl.DataFrame, pa.table, pa.record_batch, pd.DataFrame])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_separate_columns_are_read_in_place(kind, dtype):
+    X = np.random.default_rng(0).normal(size=(20_011, 3)).astype(dtype)
+    X[-1] = 1e30 if dtype is np.float32 else 1e200  # its distances overflow
+    frame = kind({name: X[:, j].copy() for j, name in enumerate("cab")})[5:]
+    assert isinstance(Table.open(frame).in_place(X.dtype), Columns)
+    on_frame, on_array = (
+        GaussianMixture(2, random_state=0).fit(rows[:-1]) for rows in (frame, X[5:])
+    )
+    np.testing.assert_array_equal(on_frame.covariances_, on_array.covariances_)
+    np.testing.assert_array_equal(on_frame.predict_proba(frame), on_array.predict_proba(X[5:]))

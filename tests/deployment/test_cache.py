@@ -97,7 +97,7 @@ def test_four_processes_fill_it_at_once_and_only_with_what_they_need(tmp_path):
     for dtype, cold in zip(dtypes, list(map(finish, processes)), strict=True):
         assert run(tmp_path, body, NUMBA_CACHE_DIR=cache, DTYPE=dtype) == f"False {cold.split()[1]}"
     sweeps = sorted(path.name.split("-")[0] for path in cache.rglob("sweep*"))
-    assert sweeps == ["sweep_float32_0", "sweep_float64_0"]  # the diagonal kernel alone
+    assert sweeps == ["sweep_float32_0_False", "sweep_float64_0_False"]  # the diagonal kernel alone
 
 
 @pytest.mark.parametrize("family", ["full", "tied", "diag"])

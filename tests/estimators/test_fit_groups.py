@@ -145,11 +145,32 @@ def test_other_estimators_and_settings(estimator):
         assert_allclose(np.sort(model.means_[:, 0]), [0, 8], atol=0.4)
 
 
+@pytest.mark.parametrize(
+    ("keys", "first"),
+    [
+        (np.array([1.0, 2.0, np.nan, np.nan] * 100), 1.0),
+        (np.array(["2020", "2021", "NaT", "NaT"] * 100, "M8[D]"), np.datetime64("2020-01-01")),
+        (["a", "b", np.nan, None] * 100, "a"),
+        (pd.Series(["a", "b", None, None] * 100, dtype="string"), "a"),
+        (pd.Series([2**60, 2**60 + 1, None, None] * 100, dtype="Int64"), 2**60),
+        (pl.Series([2**60, 2**60 + 1, None, None] * 100), 2**60),
+    ],
+)
+def test_missing_keys_are_one_group_and_change_no_other(keys, first):
+    fits = fit_groups(GaussianMixture(2), two_groups(), keys)
+    assert [model.n_samples_seen_ for model in fits.values()] == [100, 100, 200]
+    assert list(fits)[::2] == [first, None]
+
+
 def test_bad_arguments():
     X = two_groups()
     with pytest.raises(ValueError, match="399 keys"):
         fit_groups(GaussianMixture(), X, np.zeros(399))
     with pytest.raises(ValueError, match="n_components"):
         fit_groups(GaussianMixture(0), X, np.zeros(400))
+    with pytest.raises(ValueError, match="n_components"):
+        fit_groups(BayesianGaussianMixture(0), X, np.zeros(400))
+    with pytest.raises(ValueError, match="'typo'"):
+        fit_groups(GaussianMixture(), pd.DataFrame(X, columns=["a", "b"]), ["a", "typo"])
     with pytest.raises(TypeError, match="in memory"):
         fit_groups(GaussianMixture(), batches(lambda: [X]), np.zeros(400))

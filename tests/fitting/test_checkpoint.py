@@ -109,3 +109,10 @@ def test_another_file_is_never_overwritten(tmp_path):
     with pytest.raises(ValueError, match=r"rows\.csv is damaged, or is not a fastgmm checkpoint"):
         GaussianMixture(checkpoint=path).fit(X)
     assert path.read_text() == "a,b\n1,2\n"
+
+
+def test_a_refused_fit_and_partial_fit_leave_no_file(tmp_path):
+    with pytest.raises(ValueError, match="n_samples"):
+        GaussianMixture(500, checkpoint=tmp_path / "c").fit(X[:100])
+    GaussianMixture(2, checkpoint=tmp_path / "c", callback=bool).partial_fit(X[:100])
+    assert not list(tmp_path.iterdir())

@@ -3,6 +3,7 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -190,13 +191,58 @@ def test_errors_name_their_cause(kind):
 
 
 def test_memory_is_bounded_when_every_row_has_its_own_pattern():
-    X, start = problem(20_000, 64, 4, "full")
+    X, start = problem(60_000, 64, 4, "full")
     X = punctured(X, 0.2)
     textbook(X[:2000], start, **MISSING)
     peaks = []
-    for rows in X[:10_000], X:
+    for rows in X[:30_000], X:
         tracemalloc.start()
         textbook(rows, start, **MISSING)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert max(peaks) < 30e6
+    assert peaks[1] < min(peaks[0] + 5e6, 70e6)
+
+
+@pytest.mark.parametrize("family", ["full", "diag"])
+@pytest.mark.parametrize(("n", "observed"), [(5000, 10), (100_000, 20)])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_rarely_observed_column_stays_where_its_values_are(family, n, observed, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, 3)) + 8 * rng.integers(2, size=(n, 1))
+    X[:, 2], X[:observed, 2] = np.nan, 1000 + rng.normal(size=observed)
+    model = GaussianMixture(2, covariance_type=family, random_state=0, **MISSING)
+    fit_quietly(model, X)
+    assert_allclose(model.means_[:, 2], 1000, atol=3)
+    assert model.score(X[:observed]) > -6
+
+
+@pytest.mark.parametrize("share", [0.5, 0.9])
+def test_gaps_do_not_compound_the_floor_of_a_flag(share):
+    X = np.c_[two_groups(), punctured(B_LABELS * 1.0, share)]
+    model = fit_quietly(GaussianMixture(2, covariance_type="diag", random_state=0, **MISSING), X)
+    assert model.covariances_[:, 2].max() < 0.12
+
+
+def test_columns_and_lists_that_are_wholly_null_are_missing():
+    X = two_groups()
+    model = GaussianMixture(2).fit(pd.DataFrame(X, columns=["a", "b"]))
+    expected = model.impute(pd.DataFrame({"a": X[:, 0], "b": np.nan}))
+    for frame in (
+        pd.DataFrame({"a": X[:, 0], "b": None}),
+        pd.DataFrame({"a": X[:, 0], "b": pd.NA}),
+        pl.DataFrame({"a": X[:, 0], "b": [None] * 400}),
+        pa.table({"a": X[:, 0], "b": pa.nulls(400)}),
+    ):
+        assert_array_equal(model.impute(frame)["b"], expected["b"])
+    lists = pa.table({"id": [7, 8], "row": [None, [1.0, None]], "tag": ["x", "y"]})
+    filled = (
+        MultivariateNormal().fit(X).impute(batches(lambda: [lists]), keep=["id", "tag"]).read_all()
+    )
+    assert filled["id"].to_pylist() == [7, 8]
+    assert_allclose(filled["imputed"][0].as_py(), X.mean(axis=0))
+
+
+def test_two_results_need_a_stream_that_can_be_read_twice():
+    X = two_groups()
+    with pytest.raises(ValueError, match="only once"):
+        MultivariateNormal().fit(X).impute(iter([X, X]), return_variance=True)

@@ -4,10 +4,11 @@ test_targets.py runs this file again for other CPUs, and with bounds checks.
 """
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from scipy.special import logsumexp, softmax
 
-from fastgmm import GaussianMixture
+from fastgmm import GaussianMixture, fit_groups
 from fastgmm.kernels.cholesky import inverse_cholesky, triangular_gram
 from fastgmm.kernels.seeding import kmeans_plus_plus
 from tests import reference
@@ -21,7 +22,15 @@ from tests.helpers import (
     textbook,
 )
 
-SHAPES = [(67, 1, 1), (301, 2, 3), (1111, 3, 5), (999, 5, 2), (2500, 18, 7), (1303, 37, 3)]
+SHAPES = [
+    (67, 1, 1),
+    (301, 2, 3),
+    (1111, 3, 5),
+    (999, 5, 2),
+    (2500, 18, 7),
+    (1303, 37, 3),
+    (900, 70, 3),
+]
 TOLERANCE = {np.float64: 1e-10, np.float32: 1e-4}
 
 
@@ -72,6 +81,17 @@ def test_missing_values(family, dtype, shape):
     expected = logsumexp(terms, axis=1), softmax(terms, axis=1), *reference.imputed(X, *model)
     assert_close(actual, expected, TOLERANCE[dtype])
     np.testing.assert_array_equal(given.predict(X), actual[1].argmax(axis=1))
+
+
+def test_separate_columns_and_rows_of_each_models_own():
+    X, model = problem(4500, 5, 3, "full")
+    expected = parameters(textbook(X, model))
+    frame = pa.table([column.copy() for column in X.T], list("abcde"))
+    assert_close(parameters(textbook(frame, model)), expected, 0)
+    start = GaussianMixture.from_parameters(*model, solver="em", tol=1e9, reg_covar=0, max_iter=2)
+    keys = np.digitize(np.arange(4500), [1300, 2333, 3401])
+    for key, fitted in fit_groups(start, X, keys).items():
+        assert_close(parameters(fitted), parameters(textbook(X[keys == key], model, 2)), 1e-10)
 
 
 @both_dtypes
