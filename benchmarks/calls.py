@@ -22,7 +22,7 @@ from fastgmm import GaussianMixture, GaussianMixtureIC, MultivariateNormal
 
 
 def _leads(name, peer_name, inputs, make_calls):
-    """Print one row: our time and lead on each input. ``make_calls`` gives the peer's, then ours."""
+    """Print our time and lead on each input. ``make_calls`` gives the peer's call, then ours."""
     cells = []
     for rows in inputs:
         theirs, ours = (best_time(call, 200, 0.5)[0] for call in make_calls(rows))

@@ -20,7 +20,7 @@ from fastgmm.kernels.layout import ENTROPY, HARD, LOG_LIKELIHOOD, SOFT
 from fastgmm.kernels.packing import cancellation_kernel
 from fastgmm.kernels.runner import Sweep, no_outputs
 from fastgmm.model.mixture import Densities
-from fastgmm.model.statistics import Statistics
+from fastgmm.model.statistics import NO_CUSHION, Statistics
 
 # Moments are taken again, about the new means, if centring them shrank a variance this much.
 _MOST_CANCELLATION = {FLOAT32: 50.0, FLOAT64: 1e3}
@@ -51,10 +51,10 @@ def _sum_over_rows(
             found = worst.contenders(keys if weights is None else np.where(weights, keys, np.inf))
             if len(found):
                 worst.add(keys[found], table.pick(rows.start + found))
-    sums = sweep.totals[:, : ENTROPY + 1] * table.weight_unit
-    return sums[:, LOG_LIKELIHOOD] + sweep.packed.shifts * table.model_weights, sums[
-        :, ENTROPY
-    ].copy()
+    likelihood, entropy = sweep.totals[:, LOG_LIKELIHOOD], sweep.totals[:, ENTROPY].copy()
+    if table.weights is not None:
+        likelihood, entropy = likelihood * table.weight_unit, entropy * table.weight_unit
+    return likelihood + sweep.packed.shifts * table.model_weights, entropy
 
 
 def _statistics(
@@ -83,7 +83,11 @@ def _statistics(
 
 
 def accumulate_and_watch(
-    source: Source, densities: Densities, watch: Watch | None, assignment: int = SOFT
+    source: Source,
+    densities: Densities,
+    watch: Watch | None,
+    assignment: int = SOFT,
+    cushion: np.ndarray = NO_CUSHION,
 ) -> tuple[Statistics, Picked | None]:
     """Return what `accumulate` does, and the rows that ``watch`` asks for if there are any."""
     centres, dtype = densities.means, source.dtype
@@ -93,21 +97,24 @@ def accumulate_and_watch(
             return Statistics.of_nothing(densities.family, densities.means), None
         statistics, worst = found
         # Judged on the total: a sorted chunk cancels badly in components that hardly reach it.
-        loss = cancellation_kernel()(*statistics[1:4], centres, _RESOLUTION[dtype])
+        loss = cancellation_kernel()(*statistics[1:4], centres, cushion, _RESOLUTION[dtype])
         if loss <= _MOST_CANCELLATION[dtype]:
             break
         centres = statistics.means
-    if statistics.row_weight != source.row_weight:
+    if not isinstance(source, Table):
         statistics = statistics._replace(row_weight=source.row_weight)
     return statistics, worst and worst.picked()
 
 
-def accumulate(source: Source, densities: Densities, *, hard: bool = False) -> Statistics:
+def accumulate(
+    source: Source, densities: Densities, *, hard: bool = False, cushion: np.ndarray = NO_CUSHION
+) -> Statistics:
     """Return the rows' statistics under each model: the E-step.
 
-    With ``hard``, each row goes wholly to its best component, as in k-means.
+    With ``hard``, each row goes wholly to its best component, as in k-means. Rounding error that
+    is small beside a (D,) ``cushion`` of scatter is not worth another pass.
     """
-    return accumulate_and_watch(source, densities, None, HARD if hard else SOFT)[0]
+    return accumulate_and_watch(source, densities, None, HARD if hard else SOFT, cushion)[0]
 
 
 def _likelihood(densities: Densities, dtype: np.dtype, table: Table) -> tuple[float, float]:

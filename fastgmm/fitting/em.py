@@ -116,7 +116,7 @@ class _Loop:
     def iterate(self, statistics: Statistics | None = None) -> None:
         """Make a pass, unless its statistics are known already, and update the models."""
         self.statistics = statistics or accumulate(
-            self.source, self.rule.adjust(self._next_point())
+            self.source, self.rule.adjust(self._next_point()), cushion=self.rule.cushion
         )
         updated, objectives = self.rule.update(self.statistics, self.mixture)
         point, horizon = None, self._pace.horizon

@@ -189,7 +189,8 @@ def cancellation_kernel() -> tuple[Callable[..., float], Any]:
     """Build the function that says how many digits centring has cost some statistics.
 
     It returns the largest factor by which a variance shrank when its mean's distance from the
-    centre was taken out. A distance within ``resolution`` of the values counts as none.
+    centre was taken out. A distance within ``resolution`` of the values counts as none. ``cushion``
+    is empty, or the (D,) scatter that a prior will add.
     """
 
     def cancellation(
@@ -197,6 +198,7 @@ def cancellation_kernel() -> tuple[Callable[..., float], Any]:
         means: np.ndarray,
         scatters: np.ndarray,
         centres: np.ndarray,
+        cushion: np.ndarray,
         resolution: float,
     ) -> float:
         n_models, n_matrices, d, columns = scatters.shape
@@ -210,8 +212,9 @@ def cancellation_kernel() -> tuple[Callable[..., float], Any]:
                     if abs(step) > resolution * abs(centre):
                         removed += pointer(counts)[k] * step * step
                 left = pointer(scatters)[(c * d + j) * columns + (j if columns > 1 else 0)]
+                left += pointer(cushion)[j] if cushion.size else 0.0
                 if removed > worst * left:
                     worst = removed / left
         return worst
 
-    return cancellation, (*[array_type(float, ndim) for ndim in (2, 3, 4, 3)], types.float64)
+    return cancellation, (*[array_type(float, ndim) for ndim in (2, 3, 4, 3, 1)], types.float64)

@@ -3,11 +3,13 @@
 import numpy as np
 
 from fastgmm.model.mixture import Densities, Mixture, Ridge, estimate
-from fastgmm.model.statistics import Statistics
+from fastgmm.model.statistics import NO_CUSHION, Statistics
 
 
 class Rule:
     """Maximum likelihood, on the rows of each pass together with fixed ``past`` statistics."""
+
+    cushion = NO_CUSHION  # the least scatter, (D,), that an update adds to each component
 
     def __init__(self, ridge: Ridge, past: Statistics | None = None) -> None:
         self.ridge, self._past = ridge, past

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastgmm.model.families import Family
 
-_NO_ENTROPY = np.zeros(1)
+_NO_ENTROPY, NO_CUSHION = np.zeros(1), np.zeros(0)
 
 
 class Statistics(NamedTuple):

@@ -97,6 +97,7 @@ class Variational(Rule):
     def __init__(self, ridge: Ridge, prior: Prior, total_weight: float) -> None:
         super().__init__(ridge)
         self._prior, self._total_weight = prior, total_weight
+        self.cushion = diagonals(prior.covariance).copy()
 
     def update(
         self, statistics: Statistics, previous: Mixture | None = None

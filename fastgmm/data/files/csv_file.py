@@ -32,6 +32,7 @@ from fastgmm.data.files.csv_text import (
     open_lines,
     split_records,
 )
+from fastgmm.data.read_ahead import read_ahead
 
 _BLOCK_BYTES = 1 << 20  # pyarrow reads some 32 blocks ahead
 _BLOCK_LINES = 32  # each block costs some calls for each column
@@ -85,7 +86,7 @@ class CsvTable(StoredTable):
         parser = NumberParser(self._options.decimal, self._layout.point_is_usual)
         numeric = [name for name, column in self.columns.items() if column.kind in (NUMBER, EMPTY)]
         start, sums = 0, np.zeros(len(numbers))
-        for block in self._blocks():
+        for block in read_ahead([self._blocks()], 1, 2):  # cut on one thread, converted on another
             size = block.num_rows
             if parser.mark is None:
                 parser.observe(self._stack(block, numeric))

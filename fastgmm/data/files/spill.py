@@ -12,6 +12,7 @@ import pyarrow as pa
 from fastgmm.data.files.base import BATCH_BYTES, PIECE_BYTES, Piece, Rows, group_runs
 from fastgmm.data.files.cells import LosslessType, restore
 from fastgmm.data.files.csv_file import CsvTable
+from fastgmm.data.read_ahead import read_ahead
 
 
 class _Extent(NamedTuple):
@@ -61,7 +62,7 @@ class Spill:
 
     def _write(self, source: CsvTable) -> list[_Extent]:
         extents, first_row = [], 0
-        for batch in self._batches(source):
+        for batch in read_ahead([self._batches(source)], 1, 2):
             data = batch.serialize()
             extents.append(_Extent(self._file.tell(), data.size, first_row, batch.num_rows))
             self._file.write(data)
