@@ -17,7 +17,6 @@ from benchmarks.measure import best_time, print_header, print_row, timed
 from benchmarks.shapes import MEDIUM, SCALE, SEPARATIONS, SHAPES, Shape, clusters
 from fastgmm import GaussianMixture
 
-MLLIB_ITERATIONS = 20  # of its default 100, so the lead is a lower bound
 _FIT_IN_A_NEW_PROCESS = """
 import json, re, sys, time, fastgmm
 model = fastgmm.GaussianMixture(16, random_state=0)
@@ -125,24 +124,20 @@ def spark():
     print_header("A default fit on Spark, two cores", "data", *columns)
     shape = MEDIUM._replace(n=2_000_000)
     with spark_session(memory="8g") as session, tempfile.TemporaryDirectory() as folder:
-        for separation in SEPARATIONS:
-            X, means = clusters(shape, separation)
-            pq.write_table(
-                table := as_arrow(X), path := f"{folder}/{separation}", row_group_size=2**16
-            )
-            assembler = VectorAssembler(inputCols=table.column_names, outputCol="features")
-            frame = assembler.transform(session.read.parquet(path)).select("features").cache()
-            frame.count()
-            ours, model = timed(partial(GaussianMixture(shape.k, random_state=0).fit, frame))
-            peer = MLlibMixture(k=shape.k, seed=0, maxIter=MLLIB_ITERATIONS if SCALE >= 1 else 2)
-            theirs, fitted = timed(partial(peer.fit, frame))
-            gain = model.score(X) - fitted.summary.logLikelihood / len(X)
-            margin = model.score(X) - GaussianMixture(shape.k, means_init=means).fit(X).score(X)
-            figures = (
-                f"{theirs:.0f}",
-                fitted.summary.numIter,
-                f"{ours:.1f}",
-                f"{theirs / ours:.0f}x",
-            )
-            print_row(f"{shape}, {separation}", *figures, f"{gain:+.4f}", f"{margin:+.4f}")
-            frame.unpersist()
+        X, means = clusters(shape)
+        pq.write_table(table := as_arrow(X), path := f"{folder}/rows", row_group_size=2**16)
+        assembler = VectorAssembler(inputCols=table.column_names, outputCol="features")
+        frame = assembler.transform(session.read.parquet(path)).select("features").cache()
+        frame.count()
+        ours, model = timed(partial(GaussianMixture(shape.k, random_state=0).fit, frame))
+        peer = MLlibMixture(k=shape.k, seed=0, maxIter=100 if SCALE >= 1 else 2)
+        theirs, fitted = timed(partial(peer.fit, frame))
+        gain = model.score(X) - fitted.summary.logLikelihood / len(X)
+        margin = model.score(X) - GaussianMixture(shape.k, means_init=means).fit(X).score(X)
+        figures = (
+            f"{theirs:.0f}",
+            fitted.summary.numIter,
+            f"{ours:.1f}",
+            f"{theirs / ours:.0f}x",
+        )
+        print_row(shape, *figures, f"{gain:+.4f}", f"{margin:+.4f}")

@@ -10,11 +10,11 @@ if TYPE_CHECKING:
     from fastgmm.estimators.bayesian_gaussian_mixture import (
         BayesianGaussianMixture as BayesianGaussianMixture,
     )
-    from fastgmm.estimators.fit_groups import GroupFits as GroupFits
     from fastgmm.estimators.fit_groups import GroupFitWarning as GroupFitWarning
     from fastgmm.estimators.fit_groups import fit_groups as fit_groups
     from fastgmm.estimators.gaussian_mixture import GaussianMixture as GaussianMixture
     from fastgmm.estimators.gaussian_mixture_ic import GaussianMixtureIC as GaussianMixtureIC
+    from fastgmm.estimators.group_fits import GroupFits as GroupFits
     from fastgmm.estimators.model_files import load as load
     from fastgmm.estimators.multivariate_normal import MultivariateNormal as MultivariateNormal
     from fastgmm.estimators.reporting import (
@@ -35,7 +35,7 @@ _HOMES = {
     "GaussianMixture": "estimators.gaussian_mixture",
     "GaussianMixtureIC": "estimators.gaussian_mixture_ic",
     "GroupFitWarning": "estimators.fit_groups",
-    "GroupFits": "estimators.fit_groups",
+    "GroupFits": "estimators.group_fits",
     "MultivariateNormal": "estimators.multivariate_normal",
     "Progress": "fitting.progress",
     "SufficientStatistics": "estimators.sufficient_statistics",

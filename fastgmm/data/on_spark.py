@@ -135,6 +135,12 @@ class OnSpark(Partitioned):
         columns = map(_column, dict.fromkeys([*self._features, *others]))
         return self._X.select(*columns, *([] if self._rows is None else [self._rows]))
 
+    def _survey(self) -> None:
+        """Count unweighted rows in the JVM, which is far cheaper than a pass."""
+        if self._request.weights is None:
+            counts = dict(self._X.groupBy(functions.spark_partition_id()).count().collect())
+            self._know_sizes(counts.get(index, 0) for index in range(max(counts, default=0) + 1))
+
     def _run(self, task: Task) -> Tally | None:
         tallies = _map_in_arrow(self._frame, partial(_run, self._job(task, self._n_jobs)), _TALLIES)
         if (count := len(self._known.sizes or ())) > _MOST_TALLIES:

@@ -227,7 +227,7 @@ class Partitioned(Source):
         return table
 
     def _survey(self) -> None:
-        """Let a source that must read its rows to count them fill the pool in the same pass."""
+        """Count the rows before a fit, if the source has a better way than a pass of its own."""
 
     def _pooled(self) -> tuple[np.ndarray, Table]:
         """Return the pool's positions and rows."""

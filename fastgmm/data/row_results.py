@@ -8,14 +8,16 @@ import numpy as np
 from fastgmm.data.readers import FLOAT64
 from fastgmm.data.sweeps import begin_sweep, waves
 from fastgmm.data.table import Table
-from fastgmm.kernels.layout import DISTANCES, HARD, LOG_LIKELIHOOD, SOFT
+from fastgmm.kernels.layout import DISTANCES, HARD, LOG_LIKELIHOOD, SOFT, Outputs
 from fastgmm.kernels.runner import no_outputs
 from fastgmm.model.mixture import Densities
 
 Result = Literal[
     "labels", "confidences", "log_densities", "probabilities", "distances", "imputed", "variances"
 ]
-_FIELDS = {"probabilities": "components", "distances": "components"}  # of `Outputs`, where named so
+_PER_COMPONENT, _PER_FEATURE = ("probabilities", "distances"), ("imputed", "variances")
+_PLACES = {name: place for place, name in enumerate(Outputs._fields)}
+_PLACES |= dict.fromkeys(_PER_COMPONENT, _PLACES["components"])
 _POWERS = {"log_densities": 2, "distances": 2, "imputed": 1}  # of a far row's distance
 _ASSIGNMENTS: dict[tuple[Result, ...], int] = {("labels",): HARD, ("distances",): DISTANCES}
 
@@ -28,17 +30,21 @@ def evaluate_all(
     Distances can only be had alone, and imputed values only with their variances.
     """
     n, (_, k, d), dtype = table.n_rows, densities.means.shape, np.promote_types(dtype, table.dtype)
-    shapes = {"probabilities": (n, k), "distances": (n, k), "imputed": (n, d), "variances": (n, d)}
-    arrays = [np.empty(shapes.get(r, n), np.intp if r == "labels" else dtype) for r in results]
+    arrays = []
+    for result in results:
+        shape = (n, k) if result in _PER_COMPONENT else (n, d) if result in _PER_FEATURE else n
+        arrays.append(np.empty(shape, np.intp if result == "labels" else dtype))
     if not n:
         return arrays
     sweep = begin_sweep(table, densities, dtype, _ASSIGNMENTS.get(results, SOFT), None)
-    fields, nothing = [_FIELDS.get(result, result) for result in results], no_outputs(sweep.dtype)
+    wanted, is_direct = list(no_outputs(sweep.dtype)), sweep.dtype == dtype
     for rows, matrix, _ in waves(table, sweep):
-        targets = values = [array[rows] for array in arrays]
-        if sweep.dtype != dtype:
+        targets = values = arrays if len(matrix) == n else [array[rows] for array in arrays]
+        if not is_direct:
             values = [np.empty(t.shape) if t.dtype == dtype else t for t in targets]
-        outputs = nothing._replace(**dict(zip(fields, values, strict=True)))
+        for place, result in enumerate(results):
+            wanted[_PLACES[result]] = values[place]
+        outputs = Outputs._make(wanted)
         if outputs.imputed.size:
             outputs.imputed[...], outputs.variances[...] = matrix, 0
         sweep.run(matrix, None, outputs)

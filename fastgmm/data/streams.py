@@ -87,6 +87,7 @@ class Stream(Local):
         return [Partition(self._read, "row {} of the stream".format)]
 
     def _survey(self) -> None:
+        """Fill the pool in the pass that counts the rows."""
         if self._replay is None:
             raise ValueError(_ONE_SHOT)
         shortlist = Shortlist(self.pooled_rows, math.inf)

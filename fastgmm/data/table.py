@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -41,6 +40,7 @@ class Table(Source):
         else:
             self.weights = Weights(weights, n, reader.locate)
             self.census = Census(n, self.weights.n_positive, self.weights.total)
+        self._columns, self._has_gaps = reader.columns(), None if marginalize else False
         self._whole: dict[np.dtype, np.ndarray | None] = {}
 
     @classmethod
@@ -48,7 +48,8 @@ class Table(Source):
         """Wrap an array or a frame. Its values are checked as they are read."""
         names, weights = column_names(X), request.weights
         if names is None:
-            request.require_no_names()
+            if request.keep or weights is not None:
+                request.require_no_names()
         elif request.keep is not None or request.weight_column:
             # As in scikit-learn, a frame with the wrong columns is otherwise an error.
             by_name = request.names if request.keep is not None else None
@@ -73,11 +74,13 @@ class Table(Source):
         """The weight that the kernels see as 1."""
         return 1.0 if self.weights is None else self.weights.unit
 
-    @cached_property
+    @property
     def has_gaps(self) -> bool:
         """Whether any value is missing. Complete rows need no kernel for that."""
-        chunks = (self.read(*bounds, self.dtype) for bounds in self.chunks())
-        return self.marginalize and any(np.isnan(chunk.min()) for chunk in chunks)
+        if self._has_gaps is None:
+            chunks = (self.read(*bounds, self.dtype) for bounds in self.chunks())
+            self._has_gaps = any(np.isnan(chunk.min()) for chunk in chunks)
+        return self._has_gaps
 
     def faults(self, matrix: np.ndarray) -> np.ndarray:
         """Say which of some rows' values are not allowed."""
@@ -89,7 +92,7 @@ class Table(Source):
 
     def per_row(self, task: RowTask, name: str) -> np.ndarray:
         """Return the task's array."""
-        if not self.n_rows:
+        if not self.census.n_rows:
             self.require_rows()
         return task(self)
 
@@ -125,10 +128,6 @@ class Table(Source):
         """Return all rows in a form that a pass can read with no conversion, if there is one."""
         columns = self._columns if dtype == self.reader.dtype else None
         return self.whole(dtype) if columns is None else columns
-
-    @cached_property
-    def _columns(self) -> Columns | None:
-        return self.reader.columns()
 
     def read(
         self, start: int, stop: int, dtype: np.dtype, memory: np.ndarray | None = None

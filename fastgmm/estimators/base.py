@@ -55,7 +55,7 @@ class Estimator(DensityMixin, BaseEstimator):
     feature_names_in_: np.ndarray
 
     def _marginalizes(self) -> bool:
-        return checks.option("missing", self.missing, ("error", "marginalize")) == "marginalize"
+        return checks.option("missing", self.missing, ("error", "marginalize")) != "error"
 
     def __sklearn_tags__(self) -> Any:
         """Tell scikit-learn whether NaN is allowed."""

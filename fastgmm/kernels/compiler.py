@@ -1,5 +1,6 @@
 """Compile policy: flags, lazy builds with fixed signatures, and where compilation runs."""
 
+import gc
 import multiprocessing
 import os
 import sys
@@ -69,7 +70,14 @@ def _compile(
     dispatcher._cache = KernelCache(name, _announce)
     # Starting Numba's pool fixes multiprocessing's start method, which is the caller's to choose.
     is_unchosen = multiprocessing.get_start_method(allow_none=True) is None
-    dispatcher.compile(signature)
+    # The compiler's many small objects set off full collections, which cost a tenth of its time.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        dispatcher.compile(signature)
+    finally:
+        if was_collecting:
+            gc.enable()
     if parallel and is_unchosen:
         multiprocessing.set_start_method(None, force=True)
     dispatcher.disable_compile()

@@ -116,8 +116,9 @@ class Sweep:
     ) -> float:
         """Start a pass, and return the share of components for which the dtype is too coarse."""
         self.totals.fill(0)
-        coarse = pack_kernel(self.dtype)(
-            log_weights, means, factors, centres, self.plan, self.packed, self._pack_scratch
+        model = [np.ascontiguousarray(a, float) for a in (log_weights, means, factors, centres)]
+        coarse = unchecked(pack_kernel(self.dtype))(
+            *model, self.plan, self.packed, self._pack_scratch
         )
         if self.plan.gaps:
             with np.errstate(over="ignore"):  # only if too coarse, and then it is not used

@@ -45,9 +45,10 @@ from fastgmm.kernels.layout import (
 )
 from fastgmm.kernels.moments import Buffers, tile_moments
 from fastgmm.kernels.pointer import carve, pointer, take_ticket
-from fastgmm.kernels.responsibilities import choose_best, normalise, rescale
+from fastgmm.kernels.responsibilities import choose_best, normalise
+from fastgmm.kernels.results import write_results
 from fastgmm.kernels.simd import lanes
-from fastgmm.kernels.tiles import load_tile, subtract_origin, transpose
+from fastgmm.kernels.tiles import load_tile, subtract_origin
 
 
 @kernel(passed=True)
@@ -163,18 +164,8 @@ def sweep_kernel(dtype: np.dtype, scatter: int, gaps: bool) -> tuple[Callable[..
                     cutoff = moment_cutoff if plan.moments else underflow
                     normalise(table, weights, per_row, scales, sums, cutoff, n, plan)
 
-                for t in range(count if out.confidences.size else 0):
-                    pointer(out.confidences)[start + t] = scales[t]  # the best term is now 1
-                if out.log_densities.size:
-                    shift = pointer(models.shifts)[model]
-                    for t in range(count):
-                        pointer(out.log_densities)[start + t] = per_row[t] + shift
-                if plan.assignment == SOFT and (out.components.size or out.imputed.size):
-                    for k in range(n_components):
-                        rescale(table + k * pitch, scales, n)
-                if out.components.size:
-                    target = pointer(out.components) + start * n_components
-                    transpose(table, pitch, np.intp(1), n_components, count, target, n_components)
+                shift = pointer(models.shifts)[model]
+                write_results(out, start, count, n, table, per_row, scales, shift, plan)
                 if gaps:
                     for i in range(n_holed if out.imputed.size else 0):
                         if holes.rows[i] < count:
