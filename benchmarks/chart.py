@@ -1,9 +1,10 @@
 """Draw the README's chart from the tables of iteration times in docs/performance.md.
 
-python -m benchmarks.chart
+python -m benchmarks.chart docs/speed.svg
 """
 
 import re
+import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -41,4 +42,4 @@ def draw(times):
 if __name__ == "__main__":
     with plt.rc_context({"svg.fonttype": "none", "svg.hashsalt": "fastgmm"}):
         figure = draw(read_times((DOCS / "performance.md").read_text("utf-8")))
-        figure.savefig(DOCS / "speed.svg", metadata={"Date": None, "Creator": None})
+        figure.savefig(sys.argv[1], metadata={"Date": None, "Creator": None})

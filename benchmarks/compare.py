@@ -48,26 +48,18 @@ def iterations():
         print_row("geometric mean, full and diag", "", "", "", f"{geometric_mean(leads):.1f}x", "")
 
 
+TABLES = [iterations, sweeps, arithmetic, calls, fits, optima, large, footprint]
+TABLES += [missing, groups, bayesian, files, command, streams, dask, spark]
+
+
 def main():
-    in_memory = (
-        iterations,
-        sweeps,
-        arithmetic,
-        calls,
-        fits,
-        optima,
-        large,
-        footprint,
-        missing,
-        groups,
-        bayesian,
-    )
-    tables = {table.__name__: table for table in (*in_memory, files, command, streams, dask, spark)}
+    tables = {table.__name__: table for table in TABLES}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "tables", nargs="*", default=["iterations", "calls"], help=", ".join(tables)
+        "tables", nargs="*", default=["iterations", "calls"], help=", ".join([*tables, "all"])
     )
     chosen = parser.parse_args().tables
+    chosen = list(tables) if chosen == ["all"] else chosen
     if unknown := set(chosen) - set(tables):
         parser.error(f"no such table: {', '.join(unknown)}")
     packages = ["numba", "numpy", "scikit-learn"] + ["scikit-learn-intelex"] * HAS_ONEDAL

@@ -45,7 +45,8 @@ def interrupt_delay(shape):
     """Return the longest delay of Ctrl-C, pressed at several moments of a fit."""
     X = np.random.default_rng(0).standard_normal((int(shape.n * SCALE) + shape.k, shape.d))
     model, delays = GaussianMixture(shape.k, covariance_type=shape.family, tol=0), [0.0]
-    for moment in 0.3, 1.5, 4.0, 9.0:
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    for moment in (0.3, 1.5, 4.0, 9.0) if SCALE >= 1 else (0.3,):
         timer = threading.Timer(moment, os.kill, (os.getpid(), signal.SIGINT))
         start = time.perf_counter()
         try:

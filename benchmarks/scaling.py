@@ -17,13 +17,14 @@ from benchmarks.measure import best_time, print_header, print_row, timed
 from benchmarks.shapes import MEDIUM, SCALE, SEPARATIONS, SHAPES, Shape, clusters
 from fastgmm import GaussianMixture
 
+MLLIB_ITERATIONS = 30  # of its default 100, so the lead is a lower bound
 _FIT_IN_A_NEW_PROCESS = """
 import json, re, sys, time, fastgmm
 model = fastgmm.GaussianMixture(16, random_state=0)
 start = time.perf_counter()
 model.fit(fastgmm.scan(sys.argv[1:]))
 peak = int(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1])
-print(json.dumps([time.perf_counter() - start, model.n_iter_ + 1, peak * 1024]))
+print(json.dumps([time.perf_counter() - start, model.n_iter_, peak * 1024]))
 """
 
 
@@ -47,7 +48,7 @@ def files():
     columns = (
         "rows",
         "fit, s",
-        "passes",
+        "iterations",
         "peak memory, MB",
         "pass, s",
         "pyarrow's read + a pass in memory, s",
@@ -58,14 +59,14 @@ def files():
         paths = write_parquet(folder, Shape(10_000_000, 8, 16, "full"), 20)
         for some in paths[:2], paths[:6], paths:
             command = [sys.executable, "-W", "ignore", "-c", _FIT_IN_A_NEW_PROCESS, *some]
-            seconds, passes, peak = json.loads(subprocess.check_output(command))
+            seconds, n_iter, peak = json.loads(subprocess.check_output(command))
             X = np.column_stack(pq.read_table(some[0]).columns)
             model, scan = GaussianMixture(16, random_state=0).fit(X), fastgmm.scan(some)
             in_memory = len(some) * best_time(partial(model.statistics, X))[0]
             reading = best_time(lambda some=some: [len(pq.read_table(p)) for p in some], 3, 10)[0]
             model.feature_names_in_ = np.array(scan.columns, object)
             whole = best_time(partial(model.statistics, scan), 3, 10)[0]
-            fit = f"{len(X) * len(some) / 1e6:g}M", f"{seconds:.1f}", passes, f"{peak / 1e6:.0f}"
+            fit = f"{len(X) * len(some) / 1e6:g}M", f"{seconds:.1f}", n_iter, f"{peak / 1e6:.0f}"
             parts = f"{reading:.2f} + {in_memory:.2f}", f"{whole / (reading + in_memory):.2f}"
             print_row(*fit, f"{whole:.2f}", *parts)
 
@@ -130,7 +131,7 @@ def spark():
         frame = assembler.transform(session.read.parquet(path)).select("features").cache()
         frame.count()
         ours, model = timed(partial(GaussianMixture(shape.k, random_state=0).fit, frame))
-        peer = MLlibMixture(k=shape.k, seed=0, maxIter=100 if SCALE >= 1 else 2)
+        peer = MLlibMixture(k=shape.k, seed=0, maxIter=MLLIB_ITERATIONS if SCALE >= 1 else 2)
         theirs, fitted = timed(partial(peer.fit, frame))
         gain = model.score(X) - fitted.summary.logLikelihood / len(X)
         margin = model.score(X) - GaussianMixture(shape.k, means_init=means).fit(X).score(X)

@@ -16,7 +16,8 @@ SOFT, HARD, DISTANCES = range(3)
 # A block's sums start with these two, and go on with its moments.
 LOG_LIKELIHOOD, ENTROPY, COUNTS = range(3)
 
-GAP = 128  # elements between two threads' memory, which prefetching would otherwise make them share
+# Elements between two threads' memory. Within a page of 4 kB, prefetching would make them share it.
+GAP = 512
 FEATURE_BLOCK = 8  # features of a tile that stay in L1 while all components take their moments
 DISTANCE_BLOCK = 64  # and those of a strip, while all components take their distances
 ROW_BATCH = 96  # rows per outer product, few enough for one operand to stay in L1
@@ -91,7 +92,8 @@ class Plan(NamedTuple):
     sparse_rows: int  # a component with fewer rows in a tile takes its moments row by row
     block_rows: int
     gap_sums: int  # where the gaps' conditional covariances start in a block's sums
-    sums_size: int
+    sums_used: int
+    sums_size: int  # with a gap
     scratch_size: int
     indices_size: int
     row_cost: int  # rough nanoseconds per 1,000 rows
@@ -164,6 +166,7 @@ def make_plan(
     tiles = (3 * width + height + 4) * pitch + (tile_rows + 2 * ROW_BATCH) * row_pitch * bool(share)
     gap_indices, gap_values = gap_memory(scatter, tile_rows, d, breadth, lanes) if gaps else (0, 0)
     gap_sums = COUNTS + moments * (k + k * width + second_moments)
+    sums_used = gap_sums + moments * solves * d * d * breadth
     return Plan(
         scatter=scatter,
         isotropic=int(isotropic),
@@ -182,8 +185,9 @@ def make_plan(
         sparse_rows=int(share * tile_rows),
         block_rows=block_rows,
         gap_sums=gap_sums,
-        sums_size=gap_sums + moments * solves * d * d * breadth + GAP * (n_rows > block_rows),
-        scratch_size=tiles + gap_values + 4 * CACHE_LINE + GAP,
+        sums_used=sums_used,
+        sums_size=sums_used + GAP * (n_rows > block_rows),
+        scratch_size=tiles + gap_values + 4 * CACHE_LINE + 2 * GAP,
         indices_size=tile_rows + k + gap_indices + GAP,
         row_cost=row_cost,
     )

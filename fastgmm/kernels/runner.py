@@ -144,7 +144,7 @@ class Sweep:
         self._indices[0] = 0
         args = rows, self.packed, self.plan, outputs, Workspace(sums, self._scratch, self._indices)
         run_workers(self._kernel, args, self._workers, self._driver)
-        fold_kernel()(sums, self.totals)
+        fold_kernel()(sums, self.totals, self.plan.sums_used)
 
     def moments(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, bool]:
         """Return counts, means, centred scatters, and whether they are finite."""

@@ -97,7 +97,7 @@ def sweep_kernel(dtype: np.dtype, scatter: int, gaps: bool) -> tuple[Callable[..
                 return
             model = task % n_models
             sums = pointer(work.sums) + task * plan.sums_size
-            for i in range(plan.sums_size):
+            for i in range(plan.sums_used):
                 sums[i] = 0.0
             origin = pointer(models.origins) + model * width
             means = pointer(models.means) + model * plan.height * width
@@ -229,9 +229,11 @@ def parallel_driver(dtype: np.dtype) -> tuple[Callable[..., None], Any]:
 def fold_kernel() -> tuple[Callable[..., None], Any]:
     """Build the function that adds each block's sums to the totals, strictly in block order."""
 
-    def fold(sums: np.ndarray, totals: np.ndarray) -> None:
-        for block in range(sums.shape[0]):
-            for i in range(totals.size):
-                pointer(totals)[i] += pointer(sums)[block * totals.size + i]
+    def fold(sums: np.ndarray, totals: np.ndarray, used: int) -> None:
+        n_blocks, n_models, size = sums.shape
+        for task in range(n_blocks * n_models):
+            total = pointer(totals) + task % n_models * size
+            for i in range(used):
+                total[i] += pointer(sums)[task * size + i]
 
-    return fold, (array_type(float, 3), array_type(float, 2, readonly=False))
+    return fold, (array_type(float, 3), array_type(float, 2, readonly=False), types.intp)
