@@ -8,10 +8,11 @@ import numpy as np
 from sklearn.mixture import GaussianMixture as ScikitLearnMixture
 
 from benchmarks.measure import best_time, print_header, print_row, timed
-from benchmarks.shapes import SEPARATIONS, SHAPES, Shape, clusters, photograph
+from benchmarks.shapes import SCALE, SEPARATIONS, SHAPES, Shape, clusters, photograph
 from fastgmm import GaussianMixture, GaussianMixtureIC
 
-HELD_OUT = 30_000
+SEEDS = range(10 if SCALE >= 1 else 1)
+HELD_OUT = max(int(30_000 * SCALE), 100)
 PUBLIC_DATA = Path(__file__).parents[2] / "shared" / "data"  # not in the repository
 
 
@@ -69,7 +70,7 @@ def fits():
 def large():
     """Time a speech-sized model, for which scikit-learn needs over 10 GB and several minutes."""
     print_header("A large default fit, seconds", *FIT_COLUMNS)
-    shape = Shape(500_000, 39, 1024, "diag")
+    shape = Shape(500_000, 39, max(int(1024 * SCALE), 2), "diag")
     for separation in SEPARATIONS:
         X = clusters(shape, separation, "float32", extra_rows=HELD_OUT)[0]
         default_fit(f"{shape}, {separation}, float32", X, shape.k, shape.family)
@@ -96,13 +97,11 @@ def optima():
         means = np.array([X[labels == label].mean(axis=0) for label in np.unique(labels)])
         k, reference = len(means), GaussianMixture(len(means), means_init=means).fit(X).score(X)
         hits = [
-            sum(
-                kind(k, random_state=seed).fit(X).score(X) > reference - 0.002 for seed in range(10)
-            )
+            sum(kind(k, random_state=seed).fit(X).score(X) > reference - 0.002 for seed in SEEDS)
             for kind in (ScikitLearnMixture, GaussianMixture)
         ]
         models = (
-            ScikitLearnMixture(k, n_init=10, random_state=0),
+            ScikitLearnMixture(k, n_init=len(SEEDS), random_state=0),
             GaussianMixture(k, random_state=0),
         )
         times = [f"{best_time(partial(model.fit, X), 2)[0]:.3f}" for model in models]

@@ -63,7 +63,7 @@ def footprint():
     import polars as pl
 
     print_header("Start-up and memory", "what", "fastgmm")
-    for family in "full", "diag":
+    for family in ["full", "diag"][: 2 if SCALE >= 1 else 1]:
         print_row(
             f"import, fit and predict with an empty cache, {family}", f"{first_fit(family):.1f} s"
         )
@@ -80,7 +80,7 @@ def footprint():
         )
     for shape in (
         Shape(50_000_000, 4, 64, "full"),
-        Shape(20_000, 3000, 4, "full"),
+        Shape(20_000, max(int(3000 * SCALE), 2), 4, "full"),
         Shape(500_000, 39, 4096, "diag"),
     ):
         print_row(f"delay of Ctrl-C, {shape}", f"{interrupt_delay(shape):.2f} s")

@@ -4,6 +4,8 @@ import time
 import tracemalloc
 import warnings
 
+from .shapes import SCALE
+
 
 def timed(call):
     """Return the seconds that one call takes, and its result."""
@@ -16,6 +18,8 @@ def timed(call):
 
 def best_time(call, repeats=5, seconds=2.0):
     """Return the shortest of up to ``repeats`` calls, stopping early once ``seconds`` are spent."""
+    if SCALE < 1:  # a smoke test
+        return timed(call)
     time.sleep(0.2)  # lets the idle threads of the library that ran before stop spinning
     times = []
     while len(times) < repeats and sum(times) < seconds:

@@ -117,9 +117,8 @@ class Local(Partitioned):
         """Return a reader of Arrow batches, of which only the first has been computed."""
         import pyarrow
 
-        batches = self._map(
-            partial(_annotated, copy.deepcopy(task))
-        )  # the model may change meanwhile
+        # A copy, since the model may be edited while the batches are read.
+        batches = self._map(partial(_annotated, copy.deepcopy(task)))
         if (first := next(batches, None)) is None:
             nothing = {name: pyarrow.nulls(0) for name in self._request.keep or ()}
             first = pyarrow.RecordBatch.from_pydict(nothing | task(self._no_rows()))

@@ -1,6 +1,7 @@
 """Running generators ahead of their consumer, on threads."""
 
 import queue
+import sys
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -45,8 +46,9 @@ def read_ahead(series: Iterable[Iterable[T]], threads: int, depth: int) -> Itera
     finally:
         for producer in running:
             producer.cancelled = True
-        for producer in running:
-            while producer.is_alive():
+        # An abandoned series may be collected as Python ends, or on one of its own threads.
+        for producer in () if sys.is_finalizing() else running:
+            while producer.is_alive() and producer is not threading.current_thread():
                 try:
                     producer.queue.get(timeout=0.01)
                 except queue.Empty:
