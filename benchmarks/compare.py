@@ -15,7 +15,7 @@ from benchmarks.calls import calls, command
 from benchmarks.default_fits import fits, large, optima
 from benchmarks.footprint import footprint
 from benchmarks.measure import milliseconds, print_header, print_row
-from benchmarks.peers import HAS_ONEDAL, time_fastgmm, time_onedal, time_scikit_learn
+from benchmarks.peers import HAS_ONEDAL, run_fastgmm, run_onedal, run_scikit_learn
 from benchmarks.real_tables import bayesian, groups, missing
 from benchmarks.scaling import dask, files, spark, streams
 from benchmarks.shapes import SHAPES, clusters, fixed_start
@@ -33,9 +33,9 @@ def iterations():
         for shape in SHAPES:
             X, means = clusters(shape, dtype=dtype)
             start = fixed_start(shape, means, ITERATIONS)
-            ours, model = time_fastgmm(X, start)
-            serial, _ = time_fastgmm(X, start, n_jobs=1, seconds=4)
-            peers = time_scikit_learn(X, start, repeats=1), time_onedal(X, start, seconds=4)
+            ours, model = run_fastgmm(X, start)
+            serial, _ = run_fastgmm(X, start, n_jobs=1, seconds=4)
+            peers = run_scikit_learn(X, start, repeats=1), run_onedal(X, start, seconds=4)
             for peer in (peer for _, peer in peers if peer is not None):
                 tolerance = 1e-8 if dtype == "float64" else 1e-4
                 np.testing.assert_allclose(

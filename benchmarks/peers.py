@@ -27,20 +27,20 @@ def _fit_onedal(X, start):
     ).compute(X, start["weights_init"][None], means, [identity.copy() for _ in range(k)])
 
 
-def time_fastgmm(X, start, n_jobs=None, **timing):
+def run_fastgmm(X, start, n_jobs=None, **timing):
     """Return the seconds per iteration from a `fixed_start`, and the model."""
     model = GaussianMixture(solver="em", n_jobs=n_jobs, **start)
     return best_time(partial(model.fit, X), **timing)[0] / start["max_iter"], model
 
 
-def time_scikit_learn(X, start, **timing):
-    """Do as `time_fastgmm`. Its fit ends with one more E-step, which counts as an iteration."""
+def run_scikit_learn(X, start, **timing):
+    """Do as `run_fastgmm`. Its fit ends with one more E-step, which counts as an iteration."""
     seconds, model = best_time(partial(ScikitLearnMixture(**start).fit, X), **timing)
     return seconds / (start["max_iter"] + 1), GaussianMixture.from_sklearn(model)
 
 
-def time_onedal(X, start, **timing):
-    """Do as `time_fastgmm`, or return None twice where oneDAL cannot run."""
+def run_onedal(X, start, **timing):
+    """Do as `run_fastgmm`, or return None twice where oneDAL cannot run."""
     family = start["covariance_type"]
     if not (HAS_ONEDAL and family in ("full", "diag")):
         return None, None

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from benchmarks.measure import best_time, print_header, print_row
-from benchmarks.peers import time_fastgmm, time_onedal, time_scikit_learn
+from benchmarks.peers import run_fastgmm, run_onedal, run_scikit_learn
 from benchmarks.shapes import SCALE, Shape, clusters, fixed_start
 
 FAMILIES = "full", "tied", "diag", "spherical"
@@ -77,15 +77,15 @@ def _lead(shape, dtype, form):
     rows, timing = FORMS[form](X * scale), {"repeats": 50 if is_small else 3, "seconds": 0.3}
     times = {}
     try:
-        times["oneDAL"] = time_onedal(rows if form != "Polars" else X, start, **timing)[0]
+        times["oneDAL"] = run_onedal(rows if form != "Polars" else X, start, **timing)[0]
     except (RuntimeError, ValueError):  # it gives up on a component with few rows
         times["oneDAL"] = None
     # Its temporaries make it the slower peer on all but small or very wide tables.
     if times["oneDAL"] is None or is_small or shape.d > 100:
         brief = start if is_small else start | {"max_iter": 1}
-        times["scikit-learn"] = time_scikit_learn(rows, brief, **timing)[0]
+        times["scikit-learn"] = run_scikit_learn(rows, brief, **timing)[0]
     theirs, name = min((seconds, name) for name, seconds in times.items() if seconds)
-    return time_fastgmm(rows, start, **timing)[0], theirs, name
+    return run_fastgmm(rows, start, **timing)[0], theirs, name
 
 
 def sweeps(every_case=False):
@@ -117,7 +117,7 @@ def arithmetic():
                 (int(shape.n * SCALE) + 20 * shape.d, shape.d)
             )
             start = fixed_start(shape, (X[: shape.k] / shape.d).astype(dtype), 4)
-            seconds, _ = time_fastgmm(X.astype(dtype), start)
+            seconds, _ = run_fastgmm(X.astype(dtype), start)
             rate = 2 * len(X) * shape.k * shape.d * (shape.d + 3) / seconds
             print_row(
                 f"{shape}, {dtype}", f"{rate / 1e9:.0f}", f"{peak / 1e9:.0f}", f"{rate / peak:.0%}"
