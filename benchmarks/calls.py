@@ -14,10 +14,10 @@ from scipy.stats import multivariate_normal
 from sklearn.mixture import GaussianMixture as ScikitLearnMixture
 
 import fastgmm
-from benchmarks.measure import best_time, print_header, print_row, timed
+from benchmarks.dashboard.measure import best_time, print_header, print_row, timed
+from benchmarks.dashboard.shapes import MEDIUM, SEPARATIONS, Shape, clusters
 from benchmarks.real_tables import punctured
 from benchmarks.scaling import as_arrow, write_parquet
-from benchmarks.shapes import MEDIUM, SEPARATIONS, Shape, clusters
 from fastgmm import GaussianMixture, GaussianMixtureIC, MultivariateNormal
 
 

@@ -12,13 +12,13 @@ import numpy as np
 
 import fastgmm
 from benchmarks.calls import calls, command
+from benchmarks.dashboard.measure import milliseconds, print_header, print_row
+from benchmarks.dashboard.shapes import SHAPES, clusters, fixed_start
 from benchmarks.default_fits import fits, large, optima
 from benchmarks.footprint import footprint
-from benchmarks.measure import milliseconds, print_header, print_row
 from benchmarks.peers import HAS_ONEDAL, run_fastgmm, run_onedal, run_scikit_learn
 from benchmarks.real_tables import bayesian, groups, missing
 from benchmarks.scaling import dask, files, spark, streams
-from benchmarks.shapes import SHAPES, clusters, fixed_start
 from benchmarks.sweeps import arithmetic, sweeps
 
 ITERATIONS = 10

@@ -7,8 +7,8 @@ from statistics import geometric_mean
 import numpy as np
 from sklearn.mixture import GaussianMixture as ScikitLearnMixture
 
-from benchmarks.measure import best_time, print_header, print_row, timed
-from benchmarks.shapes import SCALE, SEPARATIONS, SHAPES, Shape, clusters, photograph
+from benchmarks.dashboard.measure import best_time, print_header, print_row, timed
+from benchmarks.dashboard.shapes import SCALE, SEPARATIONS, SHAPES, Shape, clusters, photograph
 from fastgmm import GaussianMixture, GaussianMixtureIC
 
 SEEDS = range(10 if SCALE >= 1 else 1)

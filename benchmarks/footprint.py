@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.measure import print_header, print_row, timed
-from benchmarks.shapes import SCALE, Shape, clusters
+from benchmarks.dashboard.measure import print_header, print_row, timed
+from benchmarks.dashboard.shapes import SCALE, Shape, clusters
 from fastgmm import GaussianMixture
 
 

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 import numpy as np
 from sklearn.mixture import GaussianMixture as ScikitLearnMixture
 
-from benchmarks.measure import best_time
+from benchmarks.dashboard.measure import best_time
 from fastgmm import GaussianMixture
 
 HAS_ONEDAL = find_spec("daal4py") is not None  # it exists for x86 only

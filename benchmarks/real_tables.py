@@ -7,8 +7,23 @@ import numpy as np
 import sklearn.mixture
 from threadpoolctl import threadpool_limits
 
-from benchmarks.measure import allocated, best_time, milliseconds, print_header, print_row, timed
-from benchmarks.shapes import MEDIUM, SCALE, SEPARATIONS, SHAPES, Shape, clusters, fixed_start
+from benchmarks.dashboard.measure import (
+    allocated,
+    best_time,
+    milliseconds,
+    print_header,
+    print_row,
+    timed,
+)
+from benchmarks.dashboard.shapes import (
+    MEDIUM,
+    SCALE,
+    SEPARATIONS,
+    SHAPES,
+    Shape,
+    clusters,
+    fixed_start,
+)
 from fastgmm import BayesianGaussianMixture, GaussianMixture, fit_groups, warmup
 
 ITERATIONS = 10

@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import fastgmm
+from benchmarks.dashboard.measure import best_time, print_header, print_row, timed
+from benchmarks.dashboard.shapes import MEDIUM, SCALE, SEPARATIONS, SHAPES, Shape, clusters
 from benchmarks.local_clusters import dask_client, spark_session
-from benchmarks.measure import best_time, print_header, print_row, timed
-from benchmarks.shapes import MEDIUM, SCALE, SEPARATIONS, SHAPES, Shape, clusters
 from fastgmm import GaussianMixture
 
 MLLIB_ITERATIONS = 30  # of its default 100, so the lead is a lower bound

@@ -4,9 +4,9 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.measure import best_time, print_header, print_row
+from benchmarks.dashboard.measure import best_time, print_header, print_row
+from benchmarks.dashboard.shapes import SCALE, Shape, clusters, fixed_start
 from benchmarks.peers import run_fastgmm, run_onedal, run_scikit_learn
-from benchmarks.shapes import SCALE, Shape, clusters, fixed_start
 
 FAMILIES = "full", "tied", "diag", "spherical"
 _OPERATIONS = 1e9  # in one iteration, where the number of rows is free

@@ -5,6 +5,7 @@ The stages are fused, so each timing adds one stage to the one before.
 
 import numpy as np
 
+from benchmarks.dashboard.shapes import SHAPES, clusters
 from fastgmm.data.passes import accumulate, likelihood_and_entropy
 from fastgmm.data.row_results import evaluate
 from fastgmm.data.source import Request
@@ -13,8 +14,6 @@ from fastgmm.kernels.cholesky import inverse_cholesky
 from fastgmm.model.families import FAMILIES
 from fastgmm.model.mixture import Densities
 
-from .shapes import SHAPES, clusters
-
 STAGES = {
     "distances": lambda table, model: evaluate("labels", model, table.dtype, table),
     "responsibilities": lambda table, model: likelihood_and_entropy(table, model, table.dtype),
@@ -22,7 +21,7 @@ STAGES = {
 }
 
 
-def pytest_generate_tests(metafunc):  # not a decorator, since asv imports this file without pytest
+def pytest_generate_tests(metafunc):
     choices = {"shape": SHAPES, "dtype": ["float64", "float32"], "stage": STAGES, "d": [8, 64, 256]}
     for name in sorted(choices.keys() & metafunc.fixturenames):
         metafunc.parametrize(name, list(choices[name]), ids=str)
