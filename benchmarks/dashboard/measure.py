@@ -16,11 +16,11 @@ def timed(call):
         return time.perf_counter() - start, result
 
 
-def best_time(call, repeats=5, seconds=2.0):
+def best_time(call, repeats=5, seconds=2.0, pause=0.2):
     """Return the shortest of up to ``repeats`` calls, stopping early once ``seconds`` are spent."""
     if SCALE < 1:  # a smoke test
         return timed(call)
-    time.sleep(0.2)  # lets the idle threads of the library that ran before stop spinning
+    time.sleep(pause)  # lets the idle threads of the library that ran before stop spinning
     times = []
     while len(times) < repeats and sum(times) < seconds:
         elapsed, result = timed(call)

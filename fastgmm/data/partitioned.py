@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgmm.data.on_card import open_rows
 from fastgmm.data.readers import FLOAT64, open_reader
 from fastgmm.data.shortlist import Picked, Shortlist
 from fastgmm.data.source import Census, Random, Request, Source, Task, combine, combine_all
@@ -37,16 +38,17 @@ class Opener(NamedTuple):
     marginalize: bool
     keep: Sequence[str]
     n_jobs: int | None
+    device: str
 
     def open(self, chunk: Any, locate: Callable[[int], str]) -> Table:
         """Return the table of one chunk."""
         chunk, weights = chunk if isinstance(chunk, Weighted) else (chunk, None)
         columns = None if isinstance(chunk, np.ndarray) else self.columns
-        reader = open_reader(chunk, columns, locate, self.n_features)
+        reader = open_rows(chunk, columns, self.device, locate, self.n_features)
         if self.weight_column is not None:
             column = open_reader(chunk, [self.weight_column], locate)
             weights = column.read(0, column.shape[0], FLOAT64)[:, 0]
-        table = Table(reader, weights, thread_counter(self.n_jobs), self.marginalize)
+        table = Table(reader, weights, thread_counter(self.n_jobs), self.marginalize, self.device)
         if table.n_rows and table.n_features != self.n_features:
             raise ValueError(
                 f"X has {table.n_features} features from {locate(0)} on, "
@@ -151,17 +153,19 @@ class Partitioned(Source):
 
     def __init__(self, head: Any, columns: list[Any] | None, request: Request) -> None:
         """``head`` is a chunk that shows the width and the precision."""
-        reader = open_reader(head, columns)
+        reader = open_rows(head, columns, request.device)
         self.names, self.dtype, self.marginalize = reader.names, reader.dtype, request.marginalize
         self.n_features = reader.shape[1] or request.n_features or 0
         self.threads, self._request = thread_counter(request.n_jobs), request
+        self.device = request.device
         # Filled in place, so that a copy in another precision shares what a pass has found.
         self._columns, self._known = columns, _Known()
 
     def _opener(self, n_jobs: int | None) -> Opener:
         request = self._request
         shape = self._columns, self.n_features, self.dtype
-        return Opener(*shape, request.weight_column, self.marginalize, request.keep or (), n_jobs)
+        roles = request.weight_column, self.marginalize, request.keep or ()
+        return Opener(*shape, *roles, n_jobs, self.device)
 
     def _job(self, task: Task, n_jobs: int | None) -> Job:
         sizes = self._known.sizes or {}

@@ -18,7 +18,8 @@ from fastgmm.data.sweeps import begin_sweep, waves
 from fastgmm.data.table import Table
 from fastgmm.kernels.layout import ENTROPY, HARD, LOG_LIKELIHOOD, SOFT
 from fastgmm.kernels.packing import cancellation_kernel
-from fastgmm.kernels.runner import Sweep, no_outputs
+from fastgmm.kernels.runner import ThreadedSweep, no_outputs
+from fastgmm.kernels.sweep_base import Sweep
 from fastgmm.model.mixture import Densities
 from fastgmm.model.statistics import NO_CUSHION, Statistics
 
@@ -35,22 +36,29 @@ class Watch(NamedTuple):
     limit: float  # on their log-density
 
 
-def _sum_over_rows(
-    table: Table, sweep: Sweep, worst: Shortlist | None = None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Run a sweep over all rows, and return each model's log-likelihood and entropy."""
+def _run_waves(table: Table, sweep: Sweep, worst: Shortlist | None) -> None:
     outputs = no_outputs(sweep.dtype)
-    if isinstance(table, Groups):
-        sweep.run_apart(*table.operands())
-    for rows, matrix, weights in () if isinstance(table, Groups) else waves(table, sweep):
+    for rows, matrix, weights in waves(table, sweep):
         if worst is not None:
             outputs = outputs._replace(log_densities=np.empty(len(matrix), sweep.dtype))
         sweep.run(matrix, weights, outputs)
         if worst is not None:
             keys = outputs.log_densities
-            found = worst.contenders(keys if weights is None else np.where(weights, keys, np.inf))
-            if len(found):
+            if table.weights is not None:
+                keys[table.weights.take(rows) == 0] = np.inf
+            if len(found := worst.contenders(keys)):
                 worst.add(keys[found], table.pick(rows.start + found))
+
+
+def _sum_over_rows(
+    table: Table, sweep: Sweep, worst: Shortlist | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Run a sweep over all rows, and return each model's log-likelihood and entropy."""
+    if isinstance(table, Groups):
+        assert isinstance(sweep, ThreadedSweep)
+        sweep.run_apart(*table.operands())
+    else:
+        _run_waves(table, sweep, worst)
     likelihood, entropy = sweep.totals[:, LOG_LIKELIHOOD], sweep.totals[:, ENTROPY].copy()
     if table.weights is not None:
         likelihood, entropy = likelihood * table.weight_unit, entropy * table.weight_unit

@@ -224,17 +224,24 @@ def _open_frame(X: Any, names: list[Any], locate: Callable[[int], str], width: i
     return (PandasReader if is_pandas else ColumnReader)(X, names, dtype)
 
 
+def require_matrix(shape: tuple[int, ...]) -> None:
+    """Refuse an array that is not one of rows of features."""
+    if len(shape) != 2:
+        raise ValueError(
+            f"Expected 2D array, got {len(shape)}D array of shape {shape} instead. Reshape "
+            "your data with X.reshape(-1, 1) for one feature, or X.reshape(1, -1) for one row."
+        )
+    if shape[0] and not shape[1]:
+        raise ValueError(f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required.")
+
+
 def _open_array(X: Any) -> Reader:
     if hasattr(X, "nnz") and hasattr(X, "toarray"):
         raise TypeError("Sparse input is not supported. Pass dense rows, such as X.toarray().")
     array = np.asarray(X)
     if array.dtype.kind == "c":
         raise ValueError("Complex data not supported: X must hold real numbers.")
-    if array.ndim != 2:
-        raise ValueError(
-            f"Expected 2D array, got {array.ndim}D array of shape {array.shape} instead. Reshape "
-            "your data with X.reshape(-1, 1) for one feature, or X.reshape(1, -1) for one row."
-        )
+    require_matrix(array.shape)
     if array.dtype.kind in "SUT":
         # This names a word, if it meets one.
         ArrayReader(array).read(0, min(len(array), 10_000), FLOAT64)
@@ -255,8 +262,5 @@ def open_reader(
     """
     reader = _open_array(X) if names is None else _open_frame(X, names, locate, width)
     reader.locate = locate
-    if reader.shape[0] and not reader.shape[1]:
-        raise ValueError(
-            f"X has 0 feature(s) (shape={reader.shape}) while a minimum of 1 is required."
-        )
+    require_matrix(reader.shape)
     return reader

@@ -25,6 +25,7 @@ class Request(NamedTuple):
     weights: Any = None  # an array, or a column's name
     n_jobs: int | None = None
     marginalize: bool = False  # NaN is a missing value, and no error
+    device: str = "cpu"  # where the passes run
     names: list[str] | None = None  # a fitted model's columns ...
     n_features: int | None = None  # ... and their number
     keep: Sequence[str] | None = None  # the columns to hand back, when annotating
@@ -121,6 +122,7 @@ class Source(ABC):
     dtype: np.dtype
     threads: Callable[[], int]
     marginalize: bool
+    device: str
     coverage: Coverage | None = None  # of all rows of a fit that has gaps; samples inherit it
     pooled_rows = 0  # the size of the sample that is held, where rows are dear to draw
     on_wave: Callable[[int], None] | None = None  # told how many rows a pass has done

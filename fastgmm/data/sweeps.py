@@ -1,15 +1,25 @@
 """Feeding a table to the kernels, a wave at a time."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
+from fastgmm.cuda import layout as card_layout
+from fastgmm.cuda.runner import CardSweep
 from fastgmm.data.readers import FLOAT64
 from fastgmm.data.table import Table
-from fastgmm.kernels.columns import Columns
-from fastgmm.kernels.layout import FULL, POOLED, make_plan
-from fastgmm.kernels.runner import Sweep
+from fastgmm.kernels.layout import FULL, POOLED, Plan, make_plan
+from fastgmm.kernels.runner import ThreadedSweep
+from fastgmm.kernels.sweep_base import Sweep
 from fastgmm.model.mixture import Densities
+
+
+def _new_sweep(table: Table, plan: Plan, dtype: np.dtype, n_models: int) -> Sweep:
+    if table.on_card is not None:
+        return CardSweep(plan, dtype, n_models, table.on_card.card)
+    copies = table.weights is not None or table.in_place(dtype) is None or dtype != table.dtype
+    return ThreadedSweep(plan, dtype, n_models, table.rows_per_model, table.threads, copies)
 
 
 def begin_sweep(
@@ -18,26 +28,26 @@ def begin_sweep(
     """Set up a sweep, with moments if it has ``centres``, in float64 if float32 is too coarse."""
     family, log_weights, means, factors = densities
     _, k, d = means.shape
-    n_rows, gaps = table.rows_per_model, table.has_gaps
+    moments, gaps = centres is not None, table.has_gaps
     scatter, isotropic = family.scatter, family.isotropic and not gaps
     if gaps and scatter == POOLED:  # each component fills the gaps in its own way
         scatter, factors = FULL, factors.repeat(k, axis=1)
-    plan = make_plan(dtype, scatter, isotropic, assignment, centres is not None, gaps, n_rows, d, k)
+    if table.on_card is None:
+        n_rows = table.rows_per_model
+        plan = make_plan(dtype, scatter, isotropic, assignment, moments, gaps, n_rows, d, k)
+    else:
+        plan = card_layout.make_plan(dtype, scatter, isotropic, assignment, moments, d, k)
     sweep = table.sweep
     if sweep is None or (sweep.plan, sweep.dtype, len(sweep.totals)) != (plan, dtype, len(means)):
-        copies = table.weights is not None or table.in_place(dtype) is None or dtype != table.dtype
         table.sweep = sweep = None  # frees the old memory first
-        table.sweep = sweep = Sweep(plan, dtype, len(means), n_rows, table.threads, copies)
+        table.sweep = sweep = _new_sweep(table, plan, dtype, len(means))
     coarse = sweep.begin(log_weights, means, factors, means if centres is None else centres)
     if coarse > table.coarse_share:
         return begin_sweep(table, densities, FLOAT64, assignment, centres)
     return sweep
 
 
-def waves(
-    table: Table, sweep: Sweep
-) -> Iterator[tuple[slice, np.ndarray | Columns, np.ndarray | None]]:
-    """Yield each wave's positions, rows and weights."""
+def _host_waves(table: Table, sweep: Sweep) -> Iterator[tuple[slice, Any, np.ndarray | None]]:
     dtype, n_rows = sweep.dtype, table.n_rows
     if (whole := table.in_place(dtype)) is None:
         memory = np.empty(sweep.wave_rows * table.n_features, dtype)
@@ -46,5 +56,15 @@ def waves(
         weights = None if table.weights is None else table.weights.read(start, stop, dtype)
         rows = table.read(start, stop, dtype, memory) if whole is None else whole[start:stop]
         yield slice(start, stop), rows, weights
+
+
+def waves(table: Table, sweep: Sweep) -> Iterator[tuple[slice, Any, Any]]:
+    """Yield each wave's positions, and its rows and weights as `Sweep.run` takes them."""
+    if table.on_card is None:
+        found = _host_waves(table, sweep)
+    else:
+        found = table.on_card.waves(sweep.wave_rows, keep=bool(sweep.plan.moments))
+    for wave in found:
+        yield wave
         if table.on_wave is not None:
-            table.on_wave(stop)
+            table.on_wave(wave[0].stop)

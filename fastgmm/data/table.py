@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from fastgmm.data import annotations
-from fastgmm.data.readers import FLOAT64, ArrayReader, Reader, column_names, open_reader
+from fastgmm.data.on_card import CardReader, CardRows, open_rows, weights_on_host
+from fastgmm.data.readers import FLOAT64, ArrayReader, Reader, column_names
 from fastgmm.data.shortlist import Picked
 from fastgmm.data.source import Census, ColumnsTask, Random, Request, RowTask, Source, Task
 from fastgmm.data.weights import Weights
 from fastgmm.kernels.columns import Columns
-from fastgmm.kernels.runner import Sweep
+from fastgmm.kernels.sweep_base import Sweep
 from fastgmm.kernels.threads import thread_counter
 
 _CHUNK_BYTES = 2**23
@@ -31,22 +32,29 @@ class Table(Source):
     keep: Sequence[str] = ()  # ... and its columns that annotations hand back
 
     def __init__(
-        self, reader: Reader, weights: Any, threads: Callable[[], int], marginalize: bool
+        self,
+        reader: Reader,
+        weights: Any,
+        threads: Callable[[], int],
+        marginalize: bool,
+        device: str = "cpu",
     ) -> None:
         self.reader, self.threads, self.marginalize = reader, threads, marginalize
         (n, self.n_features), self.dtype, self.names = reader.shape, reader.dtype, reader.names
         if weights is None:
             self.weights, self.census = None, Census(n, n, float(n))
         else:
-            self.weights = Weights(weights, n, reader.locate)
+            self.weights = Weights(weights_on_host(weights, device), n, reader.locate)
             self.census = Census(n, self.weights.n_positive, self.weights.total)
         self._columns, self._has_gaps = reader.columns(), None if marginalize else False
         self._whole: dict[np.dtype, np.ndarray | None] = {}
+        self.device = device
+        self.on_card = None if device == "cpu" else CardRows(reader, self.weights, device)
 
     @classmethod
     def open(cls, X: Any, request: Request = Request()) -> "Table":  # noqa: B008 - immutable
         """Wrap an array or a frame. Its values are checked as they are read."""
-        names, weights = column_names(X), request.weights
+        names, weights, device = column_names(X), request.weights, request.device
         if names is None:
             if request.keep or weights is not None:
                 request.require_no_names()
@@ -56,7 +64,7 @@ class Table(Source):
             names = request._replace(names=by_name).features_among(names)
             weights = X[weights] if request.weight_column else weights
         threads = thread_counter(request.n_jobs)
-        table = cls(open_reader(X, names), weights, threads, request.marginalize)
+        table = cls(open_rows(X, names, device), weights, threads, request.marginalize, device)
         table.origin, table.keep = X, request.keep or ()
         return table
 
@@ -143,7 +151,9 @@ class Table(Source):
 
     def pick(self, rows: np.ndarray) -> Picked:
         """Return the rows at sorted positions, checked to be finite, with their own weights."""
-        if (whole := self.whole(self.dtype)) is not None:
+        if isinstance(self.reader, CardReader):
+            matrix = self.reader.matrix.take(rows, self.dtype)
+        elif (whole := self.whole(self.dtype)) is not None:
             matrix = whole.take(rows, axis=0) if whole.flags.c_contiguous else whole[rows]
         else:
             matrix = np.empty((len(rows), self.n_features), self.dtype)
@@ -199,6 +209,6 @@ class Table(Source):
 
 def table_like(source: Source, rows: np.ndarray, weights: np.ndarray | None) -> Table:
     """Return a table of other rows, which is computed on as ``source`` is."""
-    table = Table(ArrayReader(rows), weights, source.threads, source.marginalize)
+    table = Table(ArrayReader(rows), weights, source.threads, source.marginalize, source.device)
     table.coverage = source.coverage
     return table

@@ -51,6 +51,7 @@ class Estimator(DensityMixin, BaseEstimator):
     n_jobs: int | None
     random_state: Any
     missing: str = "error"
+    device: str = "cpu"
     n_features_in_: int
     feature_names_in_: np.ndarray
 
@@ -63,10 +64,17 @@ class Estimator(DensityMixin, BaseEstimator):
         tags.input_tags.allow_nan = self.missing == "marginalize"
         return tags
 
+    def _request(self, sample_weight: Any, marginalize: bool = False, *columns: Any) -> Request:
+        marginalize, device = self._marginalizes() or marginalize, checks.device(self.device)
+        if marginalize and device != "cpu":
+            raise ValueError(
+                "Missing values (missing='marginalize', and impute) need device='cpu'."
+            )
+        return Request(sample_weight, checks.n_jobs(self.n_jobs), marginalize, device, *columns)
+
     def _open(self, X: Any, sample_weight: Any = None) -> Source:
         """Open the rows of a new fit."""
-        request = Request(sample_weight, checks.n_jobs(self.n_jobs), self._marginalizes())
-        return open_source(X, request)
+        return open_source(X, self._request(sample_weight))
 
     def _open_known(
         self,
@@ -77,10 +85,8 @@ class Estimator(DensityMixin, BaseEstimator):
         marginalize: bool = False,
     ) -> Source:
         """Open rows that must have the fitted model's columns."""
-        names, marginalize = self._names(), self._marginalizes() or marginalize
-        n_jobs = checks.n_jobs(self.n_jobs)
-        request = Request(sample_weight, n_jobs, marginalize, names, n_features, keep)
-        source = open_source(X, request)
+        names = self._names()
+        source = open_source(X, self._request(sample_weight, marginalize, names, n_features, keep))
         self._match_columns(source, names, n_features)
         return source
 

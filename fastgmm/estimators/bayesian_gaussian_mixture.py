@@ -52,7 +52,7 @@ class BayesianGaussianMixture(FittedByEM):
     missing : {"error"}, default="error"
         Missing values are refused.
     n_components, covariance_type, tol, reg_covar, max_iter, n_init, init_params, random_state, \
-warm_start, verbose, verbose_interval, n_jobs, callback, checkpoint
+warm_start, verbose, verbose_interval, n_jobs, device, callback, checkpoint
         As for `GaussianMixture`, but a number for ``tol`` applies to the total lower bound.
 
     Attributes
@@ -102,6 +102,7 @@ reg_covar_, n_samples_seen_, n_features_in_, feature_names_in_
         solver: str = "auto",
         missing: str = "error",
         n_jobs: int | None = None,
+        device: str = "cpu",
         callback: Callable[[Progress], Any] | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
     ) -> None:
@@ -125,6 +126,7 @@ reg_covar_, n_samples_seen_, n_features_in_, feature_names_in_
         self.solver = solver
         self.missing = missing
         self.n_jobs = n_jobs
+        self.device = device
         self.callback = callback
         self.checkpoint = checkpoint
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Collection
 from contextlib import suppress
 from numbers import Integral, Real
@@ -93,6 +94,13 @@ def n_jobs(value: Any) -> int | None:
     if value is not None and (not isinstance(value, Integral) or value == 0):
         raise refuse("n_jobs", value, "None or an integer other than 0")
     return None if value is None else int(value)
+
+
+def device(value: Any) -> str:
+    """Check ``device``. PyTorch's devices are taken by their names."""
+    if (name := str(value)) != "cpu" and not re.fullmatch("cuda(:[0-9]+)?", name):
+        raise refuse("device", value, "'cpu', 'cuda', or a card's number as in 'cuda:1'")
+    return name
 
 
 def generator(value: Any) -> np.random.Generator:

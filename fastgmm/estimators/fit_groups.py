@@ -9,7 +9,6 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from fastgmm.data.grouping import Grouping
-from fastgmm.data.source import Request
 from fastgmm.data.table import Table
 from fastgmm.estimators import checks
 from fastgmm.estimators.density import DensityEstimator
@@ -146,7 +145,8 @@ def fit_groups(estimator: Any, X: Any, groups: Any, sample_weight: Any = None) -
             **{name: value for name, value in quiet.items() if name in estimator.get_params()}
         )
     )
-    request = Request(sample_weight, checks.n_jobs(estimator.n_jobs), estimator._marginalizes())
+    if (request := estimator._request(sample_weight)).device != "cpu":
+        raise ValueError("fit_groups needs an estimator with device='cpu'.")
     is_start = estimator.__sklearn_is_fitted__() and hasattr(estimator, "warm_start")
     if is_start:
         request = request._replace(names=estimator._names(), n_features=estimator.n_features_in_)

@@ -19,7 +19,7 @@ from fastgmm.fitting.checkpoint import Checkpoint
 from fastgmm.fitting.progress import Monitor
 
 # These do not change the model, so a resumed fit may have others.
-_INCIDENTAL = ("callback", "checkpoint", "n_jobs", "verbose", "verbose_interval")
+_INCIDENTAL = ("callback", "checkpoint", "device", "n_jobs", "verbose", "verbose_interval")
 
 
 def fingerprint(*values: Any) -> str:

@@ -61,6 +61,8 @@ class GaussianMixture(FittedByEM, PointEstimate):
         With "marginalize", NaN is a missing value, and each row counts by its observed ones.
     n_jobs : int, optional
         Threads; None means every core that the process may use. It never changes a result.
+    device : {"cpu", "cuda", "cuda:1", ...}, default="cpu"
+        Where the passes over the rows run. "cuda" also takes CuPy and PyTorch arrays in place.
     callback : callable, optional
         Called with a `Progress` after each iteration. Returning True ends the fit, and keeps it.
     checkpoint : path, optional
@@ -112,6 +114,7 @@ class GaussianMixture(FittedByEM, PointEstimate):
         solver: str = "auto",
         missing: str = "error",
         n_jobs: int | None = None,
+        device: str = "cpu",
         callback: Callable[[Progress], Any] | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
     ) -> None:
@@ -132,6 +135,7 @@ class GaussianMixture(FittedByEM, PointEstimate):
         self.solver = solver
         self.missing = missing
         self.n_jobs = n_jobs
+        self.device = device
         self.callback = callback
         self.checkpoint = checkpoint
 

@@ -75,7 +75,7 @@ class GaussianMixtureIC(PointEstimate):
         The values of K to try. Those above a quarter of the rows are left out.
     covariance_type : str or list of str, default=("full", "tied", "diag", "spherical")
     criterion : {"bic", "icl", "aic"}, default="bic"
-    tol, reg_covar, max_iter, random_state, verbose, missing, n_jobs, callback, checkpoint
+    tol, reg_covar, max_iter, random_state, verbose, missing, n_jobs, device, callback, checkpoint
         As for `GaussianMixture`.
 
     Attributes
@@ -110,6 +110,7 @@ class GaussianMixtureIC(PointEstimate):
         verbose: int = 0,
         missing: str = "error",
         n_jobs: int | None = None,
+        device: str = "cpu",
         callback: Callable[[Progress], Any] | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
     ) -> None:
@@ -123,6 +124,7 @@ class GaussianMixtureIC(PointEstimate):
         self.verbose = verbose
         self.missing = missing
         self.n_jobs = n_jobs
+        self.device = device
         self.callback = callback
         self.checkpoint = checkpoint
 

@@ -17,7 +17,16 @@ from fastgmm.model.families import FULL, Family
 from fastgmm.model.mixture import Densities, Mixture, factorise, gram, log_weights
 
 # What a model that is derived from another takes over.
-_INHERITED = ("tol", "reg_covar", "max_iter", "random_state", "solver", "missing", "n_jobs")
+_INHERITED = (
+    "tol",
+    "reg_covar",
+    "max_iter",
+    "random_state",
+    "solver",
+    "missing",
+    "n_jobs",
+    "device",
+)
 
 
 def model_attributes(mixture: Mixture, factors: np.ndarray, dtype: np.dtype) -> dict[str, Any]:

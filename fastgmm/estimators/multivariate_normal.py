@@ -38,6 +38,8 @@ class MultivariateNormal(DensityEstimator):
         With "marginalize", NaN is a missing value, and rows that have any are fitted by EM.
     n_jobs : int, optional
         Threads; None means every core that the process may use. It never changes a result.
+    device : {"cpu", "cuda", "cuda:1", ...}, default="cpu"
+        Where the passes over the rows run.
 
     Attributes
     ----------
@@ -59,11 +61,17 @@ class MultivariateNormal(DensityEstimator):
     _factors: np.ndarray | None
 
     def __init__(
-        self, *, random_state: Any = None, missing: str = "error", n_jobs: int | None = None
+        self,
+        *,
+        random_state: Any = None,
+        missing: str = "error",
+        n_jobs: int | None = None,
+        device: str = "cpu",
     ) -> None:
         self.random_state = random_state
         self.missing = missing
         self.n_jobs = n_jobs
+        self.device = device
 
     def _including(self, source: Source, past: Statistics | None) -> Statistics:
         """Return the statistics of the rows and of the ``past``."""

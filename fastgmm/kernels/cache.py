@@ -21,11 +21,15 @@ import numpy as np
 from numba.core import caching, compiler, config, serialize
 from platformdirs import user_cache_path
 
+
+def hash_sources(folder: Path) -> str:
+    """Hash a package. It is done at import, so that no later edit is filed under running code."""
+    paths = sorted(path for path in folder.glob("*.py*") if path.is_file())
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
+
+
 _PACKAGE = Path(__file__).parent
-# Hashed at import, so that a later edit cannot be filed under the code that is running.
-_SOURCES = hashlib.sha256(
-    b"".join(path.read_bytes() for path in sorted(_PACKAGE.glob("*.py*")) if path.is_file())
-).hexdigest()
+SOURCES = hash_sources(_PACKAGE)
 _CODE_SETTINGS = ("BOUNDSCHECK", "OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "DEBUGINFO_DEFAULT")
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
@@ -40,6 +44,31 @@ def folders() -> list[Path]:
     return [folder for folder in found if folder.is_absolute()]
 
 
+def read(file_name: str) -> bytes | None:
+    """Return a stored build, or None if there is no sound one."""
+    for folder in folders():
+        with suppress(OSError):
+            stored = (folder / file_name).read_bytes()
+            checksum, payload = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+            if hashlib.sha256(payload).digest() == checksum:
+                return payload
+    return None
+
+
+def write(file_name: str, payload: bytes) -> None:
+    """Store a build, if any folder can be written."""
+    for folder in folders():
+        draft = folder / f"{uuid.uuid4().hex}.draft"
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            draft.write_bytes(hashlib.sha256(payload).digest() + payload)
+            draft.replace(folder / file_name)
+            return
+        except OSError:
+            with suppress(OSError):
+                os.unlink(draft)
+
+
 class KernelCache(caching.NullCache):
     """Stores the one build of a dispatcher, and calls ``on_miss`` before it is compiled."""
 
@@ -49,31 +78,16 @@ class KernelCache(caching.NullCache):
     def _file_name(self, context: Any) -> str:
         versions = sys.version, numba.__version__, llvmlite.__version__, np.__version__
         settings = [getattr(config, name) for name in _CODE_SETTINGS]
-        key = repr((_SOURCES, versions, settings, context.codegen().magic_tuple()))
+        key = repr((SOURCES, versions, settings, context.codegen().magic_tuple()))
         return f"{self._name}-{hashlib.sha256(key.encode()).hexdigest()[:24]}.kernel"
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        """Return the stored build, or None if there is no sound one."""
-        for folder in folders():
-            with suppress(OSError):
-                stored = (folder / self._file_name(target_context)).read_bytes()
-                checksum, payload = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
-                if hashlib.sha256(payload).digest() == checksum:
-                    target_context.refresh()
-                    return compiler.CompileResult._rebuild(target_context, *pickle.loads(payload))
-        self._on_miss()
-        return None
+        """Return the stored build, if there is one."""
+        if (payload := read(self._file_name(target_context))) is None:
+            return self._on_miss()
+        target_context.refresh()
+        return compiler.CompileResult._rebuild(target_context, *pickle.loads(payload))
 
     def save_overload(self, sig: Any, cres: Any) -> None:
-        """Store a build, if any folder can be written."""
-        payload = serialize.dumps(cres._reduce())
-        for folder in folders():
-            draft = folder / f"{uuid.uuid4().hex}.draft"
-            try:
-                folder.mkdir(parents=True, exist_ok=True)
-                draft.write_bytes(hashlib.sha256(payload).digest() + payload)
-                draft.replace(folder / self._file_name(cres.target_context))
-                return
-            except OSError:
-                with suppress(OSError):
-                    os.unlink(draft)
+        """Store the build."""
+        write(self._file_name(cres.target_context), serialize.dumps(cres._reduce()))

@@ -23,12 +23,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _FLAGS: dict[str, Any] = {"error_model": "numpy", "nogil": True}
 
 # Forking in the middle of a build would leave the child with Numba's locks held for good.
-_building = threading.Lock()
+building = threading.Lock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_building.acquire,
-        after_in_parent=_building.release,
-        after_in_child=_building.release,
+        before=building.acquire,
+        after_in_parent=building.release,
+        after_in_child=building.release,
     )
 
 
@@ -51,10 +51,11 @@ def inner(function: Function) -> Function:
 
 
 @cache
-def _announce() -> None:
+def announce() -> None:
+    """Tell someone who is waiting why, once."""
     at_terminal = sys.stderr is not None and sys.stderr.isatty()
     if at_terminal or "ipykernel" in sys.modules:
-        message = "fastgmm: compiling for this CPU; this takes some seconds, and is then cached."
+        message = "fastgmm: compiling kernels; this takes some seconds, and is then cached."
         print(message, file=sys.stderr, flush=True)
 
 
@@ -67,7 +68,7 @@ def _compile(
     dispatcher: Any = njit(parallel=parallel, _nrt=parallel, no_cfunc_wrapper=not passed, **_FLAGS)(
         function
     )
-    dispatcher._cache = KernelCache(name, _announce)
+    dispatcher._cache = KernelCache(name, announce)
     # Starting Numba's pool fixes multiprocessing's start method, which is the caller's to choose.
     is_unchosen = multiprocessing.get_start_method(allow_none=True) is None
     # The compiler's many small objects set off full collections, which cost a tenth of its time.
@@ -116,7 +117,7 @@ def kernel(
 
         def build(variant: tuple[Any, ...], outcome: Future[Any]) -> None:
             try:
-                with _building:
+                with building:
                     if variant not in built:
                         function, signature = factory(*variant)
                         built[variant] = _compile(function, signature, variant, parallel, passed)

@@ -84,19 +84,34 @@ class Plan(NamedTuple):
     n_components: int
     width: int  # n_features, padded
     height: int  # n_components, padded
-    breadth: int  # n_components, padded to whole registers
+    panel: int  # entries of a triangular factor's column that are read together ...
+    entry_side: int  # ... each of which is a square of this side
     factor_size: int
-    tile_rows: int
-    pitch: int  # distance between a tile's features
-    row_pitch: int  # distance between rows, in the tile's row-major copy
-    sparse_rows: int  # a component with fewer rows in a tile takes its moments row by row
-    block_rows: int
-    gap_sums: int  # where the gaps' conditional covariances start in a block's sums
-    sums_used: int
-    sums_size: int  # with a gap
-    scratch_size: int
-    indices_size: int
-    row_cost: int  # rough nanoseconds per 1,000 rows
+    sums_size: int
+    # The rest is for the CPU's workers alone.
+    breadth: int = 0  # n_components, padded to whole registers
+    tile_rows: int = 0
+    pitch: int = 0  # distance between a tile's features
+    row_pitch: int = 0  # distance between rows, in the tile's row-major copy
+    sparse_rows: int = 0  # a component with fewer rows in a tile takes its moments row by row
+    block_rows: int = 0
+    gap_sums: int = 0  # where the gaps' conditional covariances start in a block's sums
+    sums_used: int = 0  # the rest of sums_size keeps threads apart
+    scratch_size: int = 0
+    indices_size: int = 0
+    row_cost: int = 0  # rough nanoseconds per 1,000 rows
+
+
+def triangle_size(d: int, panel: int, entry_side: int) -> int:
+    """Return the memory of a packed triangular factor."""
+    side = panel * entry_side
+    panels = -(-d // side)
+    return side * side * panels * (panels + 1) // 2
+
+
+def moments_size(scatter: int, width: int, k: int) -> int:
+    """Return the memory of the counts, the first moments and the second ones."""
+    return k + k * width + {DIAGONAL: k * width, FULL: k * width**2, POOLED: width**2}[scatter]
 
 
 def _odd_lines(count: int, dtype: np.dtype) -> int:
@@ -143,9 +158,7 @@ def make_plan(
     width = round_up(d, max(lanes, PRODUCT_ROWS) if share else PANEL)
     height, breadth = round_up(k, 2), round_up(k, lanes)
     solves = gaps and scatter != DIAGONAL
-    panels = -(-d // PANEL)
-    factor_size = width if scatter == DIAGONAL else PANEL * PANEL * panels * (panels + 1) // 2
-    second_moments = {DIAGONAL: k * width, FULL: k * width**2, POOLED: width**2}[scatter]
+    second_moments = moments_size(scatter, width, k) - k * (1 + width)
     operations = (
         second_moments + k * (2 * d + 30) + 8 * d + solves * breadth * d * d * (2 + d // 32)
     )
@@ -165,7 +178,7 @@ def make_plan(
     pitch, row_pitch = _odd_lines(tile_rows, dtype), _odd_lines(width, dtype)
     tiles = (3 * width + height + 4) * pitch + (tile_rows + 2 * ROW_BATCH) * row_pitch * bool(share)
     gap_indices, gap_values = gap_memory(scatter, tile_rows, d, breadth, lanes) if gaps else (0, 0)
-    gap_sums = COUNTS + moments * (k + k * width + second_moments)
+    gap_sums = COUNTS + moments * moments_size(scatter, width, k)
     sums_used = gap_sums + moments * solves * d * d * breadth
     return Plan(
         scatter=scatter,
@@ -178,7 +191,9 @@ def make_plan(
         width=width,
         height=height,
         breadth=breadth,
-        factor_size=factor_size,
+        panel=PANEL,
+        entry_side=1,
+        factor_size=width if scatter == DIAGONAL else triangle_size(d, PANEL, 1),
         tile_rows=tile_rows,
         pitch=pitch,
         row_pitch=row_pitch,

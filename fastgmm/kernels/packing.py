@@ -8,7 +8,6 @@ import numpy as np
 from numba import types
 
 from fastgmm.kernels.compiler import array_type, inner, kernel
-from fastgmm.kernels.host import PANEL
 from fastgmm.kernels.layout import (
     COUNTS,
     DIAGONAL,
@@ -30,14 +29,19 @@ _FLOAT32_PRECISIONS = (1e-26, 1e14)
 
 
 @inner
-def _pack_triangle(factor: Pointer, d: int, out: Pointer) -> None:
-    """Write a lower-triangular matrix in the order in which the distance kernel reads it."""
-    for start in range(-(-d % PANEL), d, PANEL):
-        for j in range(start + PANEL):
+def _pack_triangle(factor: Pointer, d: int, panel: int, side: int, out: Pointer) -> None:
+    """Write a lower-triangular matrix in the order in which the distance kernels read it.
+
+    Its entries are squares of ``side`` values each way.
+    """
+    entries = -(-d // side)
+    for start in range(-(-entries % panel), entries, panel):
+        for j in range(start + panel):
             top = max(start, j)
-            for i in range(top, start + PANEL):
-                out[i - top] = factor[i * d + j]
-            out = out + PANEL
+            for column in range(j * side, min(j * side + side, d)):
+                for row in range(top * side, min((start + panel) * side, d)):
+                    out[(row - top * side - j) * side + column] = factor[row * d + column]
+            out = out + panel * side * side
 
 
 @inner
@@ -99,7 +103,7 @@ def pack_kernel(dtype: np.dtype) -> tuple[Callable[..., float], Any]:
                         b * out.factors.shape[1] + k * plan.factor_size
                     )
                     if dense:
-                        _pack_triangle(factor, d, packed)
+                        _pack_triangle(factor, d, plan.panel, plan.entry_side, packed)
                     else:
                         for j in range(d):
                             packed[j] = factor[j]

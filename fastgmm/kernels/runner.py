@@ -1,4 +1,4 @@
-"""The Python side of a sweep: packs the models, owns the memory, and runs waves of blocks."""
+"""The Python side of a sweep on the CPU: owns the workers' memory, and runs waves of blocks."""
 
 from collections.abc import Callable
 from functools import cache
@@ -7,21 +7,15 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from fastgmm.kernels.columns import Columns
-from fastgmm.kernels.compiler import unchecked
-from fastgmm.kernels.gaps import pack_by_component
 from fastgmm.kernels.layout import (
-    COUNTS,
-    DIAGONAL,
     GAP,
-    POOLED,
     Outputs,
-    Packed,
     Plan,
     Rows,
     Workspace,
 )
-from fastgmm.kernels.packing import centre_kernel, pack_kernel
 from fastgmm.kernels.sweep import fold_kernel, parallel_driver, sweep_kernel
+from fastgmm.kernels.sweep_base import Sweep
 from fastgmm.kernels.threads import may_start_pool, run_workers
 
 _PARALLEL_ROWS = 1024  # below this, the parallel driver is never even loaded
@@ -53,8 +47,8 @@ def _flatten(matrix: np.ndarray | Columns, weights: np.ndarray | None, bounds: n
     return Rows(values, weights, n, row_stride, column_stride, columns, bounds)
 
 
-class Sweep:
-    """Passes of B models over ``n_rows`` rows, which arrive a wave at a time.
+class ThreadedSweep(Sweep):
+    """Passes of B models over ``n_rows`` rows, on the CPU.
 
     Blocks are folded into `totals` in row order, so the result does not depend on the number of
     threads or on the length of a wave. With ``copies``, waves are kept small enough to convert.
@@ -69,7 +63,7 @@ class Sweep:
         count_threads: Callable[[], int],
         copies: bool,
     ) -> None:
-        self.plan, self.dtype = plan, dtype
+        super().__init__(plan, dtype, n_models)
         self._kernel = sweep_kernel(dtype, plan.scatter, bool(plan.gaps))
         self._driver, self._workers = None, 1
         n_blocks = -(-n_rows // plan.block_rows)
@@ -92,38 +86,9 @@ class Sweep:
             n_blocks = min(n_blocks, max(min(limits) // self._workers, 1) * self._workers)
         self.wave_rows = n_blocks * plan.block_rows
 
-        width, height = plan.width, plan.height
-        layers = plan.gaps * (3 if plan.scatter == DIAGONAL else 1 + plan.n_features)
-        self.packed = Packed(
-            np.zeros((n_models, width), dtype),
-            np.zeros((n_models, height, width), dtype),
-            np.zeros((n_models, height, width), dtype),
-            np.zeros(
-                (n_models, (1 if plan.scatter == POOLED else height) * plan.factor_size), dtype
-            ),
-            np.zeros((n_models, 2, height), dtype),
-            np.zeros((n_models, layers, width, plan.breadth), dtype),
-            np.zeros(n_models),
-        )
-        self._pack_scratch = np.empty(width + height)
         self._sums = np.empty((n_blocks, n_models, plan.sums_size))
         self._scratch = np.zeros((self._workers, plan.scratch_size), dtype)
         self._indices = np.empty(GAP + self._workers * plan.indices_size, np.intp)
-        self.totals = np.empty((n_models, plan.sums_size))
-
-    def begin(
-        self, log_weights: np.ndarray, means: np.ndarray, factors: np.ndarray, centres: np.ndarray
-    ) -> float:
-        """Start a pass, and return the share of components for which the dtype is too coarse."""
-        self.totals.fill(0)
-        model = [np.ascontiguousarray(a, float) for a in (log_weights, means, factors, centres)]
-        coarse = unchecked(pack_kernel(self.dtype))(
-            *model, self.plan, self.packed, self._pack_scratch
-        )
-        if self.plan.gaps:
-            with np.errstate(over="ignore"):  # only if too coarse, and then it is not used
-                pack_by_component(factors, self.plan, self.packed)
-        return coarse
 
     def run(
         self, matrix: np.ndarray | Columns, weights: np.ndarray | None, outputs: Outputs
@@ -145,18 +110,3 @@ class Sweep:
         args = rows, self.packed, self.plan, outputs, Workspace(sums, self._scratch, self._indices)
         run_workers(self._kernel, args, self._workers, self._driver)
         fold_kernel()(sums, self.totals, self.plan.sums_used)
-
-    def moments(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, bool]:
-        """Return counts, means, centred scatters, and whether they are finite."""
-        n_models, k, d = len(self.totals), self.plan.n_components, self.plan.n_features
-        matrices = 1 if self.plan.scatter == POOLED else k
-        means = np.empty((n_models, k, d))
-        scatters = np.empty((n_models, matrices, d, 1 if self.plan.scatter == DIAGONAL else d))
-        finite = unchecked(centre_kernel(self.dtype))(
-            self.totals, self.packed, self.plan, means, scatters
-        )
-        if self.plan.gaps and self.plan.scatter != DIAGONAL:
-            sums = self.totals[:, self.plan.gap_sums :][:, : d * d * self.plan.breadth]
-            lower = sums.reshape(n_models, d, d, -1)[..., :k].transpose(0, 3, 1, 2)
-            scatters += lower + np.tril(lower, -1).swapaxes(2, 3)
-        return self.totals[:, COUNTS : COUNTS + k].copy(), means, scatters, finite

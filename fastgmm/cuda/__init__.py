@@ -1,0 +1,1 @@
+"""The pass on an NVIDIA GPU. CUDA itself is not imported until a card is opened."""
