@@ -17,4 +17,4 @@ def columns_read(model: Any, files: Any) -> list[str]:
 
 def count_rows(model: Any, files: Any) -> int:
     """Count the rows of a scan that the model has opened, which takes no pass over them."""
-    return sum(piece.n_rows for piece in files.pieces(columns_read(model, files)))
+    return sum(piece.n_rows for piece in files.pieces(columns_read(model, files), as_matrix=True))

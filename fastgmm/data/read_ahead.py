@@ -4,8 +4,9 @@ import queue
 import sys
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -53,3 +54,20 @@ def read_ahead(series: Iterable[Iterable[T]], threads: int, depth: int) -> Itera
                     producer.queue.get(timeout=0.01)
                 except queue.Empty:
                     continue
+
+
+def map_ahead(
+    function: Callable[[Any], T], items: Iterator[Any], threads: Callable[[], int]
+) -> Iterator[T]:
+    """Map in order, on threads that stay a few items ahead. A single item starts none."""
+    first = list(islice(items, 2))
+    if len(first) < 2 or threads() == 1:
+        yield from map(function, chain(first, items))
+        return
+    with ThreadPoolExecutor(threads()) as pool:
+        futures = (pool.submit(function, item) for item in chain(first, items))
+        running = deque(islice(futures, 2 * threads()))
+        while running:
+            result = running.popleft().result()
+            running.extend(islice(futures, 1))
+            yield result

@@ -1,10 +1,16 @@
 """The files of a `Scan`, as a source."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from fastgmm.data.files.scan import Scan
 from fastgmm.data.local import Local, Partition
+from fastgmm.data.partitioned import Opener
 from fastgmm.data.source import Request
+from fastgmm.data.table import Table
+from fastgmm.kernels.threads import thread_counter
 
 
 def _features(scan: Scan, request: Request) -> list[str]:
@@ -15,18 +21,40 @@ def _features(scan: Scan, request: Request) -> list[str]:
     return request.others(scan.columns)
 
 
+class _NamingOpener(Opener):
+    def open(self, chunk: Any, locate: Callable[[int], str]) -> Table:
+        """Return a table whose errors name the columns, even if it is a matrix."""
+        table = super().open(chunk, locate)
+        table.reader.names = self.columns
+        return table
+
+
 class Scanned(Local):
     """Each piece of each file is a partition."""
 
     def __init__(self, scan: Scan, request: Request) -> None:
         columns = _features(scan, request)
         numbers = list(dict.fromkeys([*columns, *filter(None, [request.weight_column])]))
-        self._scan, self._pieces = scan, scan.pieces(numbers, request.keep or ())
+        self._scan, self._pieces = (
+            scan,
+            scan.pieces(
+                numbers,
+                request.keep or (),
+                as_matrix=not request.weight_column,
+                threads=thread_counter(request.n_jobs),
+            ),
+        )
         heads = (chunk for piece in self._pieces for chunk in piece.read() if len(chunk))
         head = next(heads, np.empty((0, len(columns))))
         super().__init__(head, None if isinstance(head, np.ndarray) else columns, request)
+        self._columns = columns  # files of other formats may follow a matrix
         self.names = columns if scan.named and self.n_features == len(columns) else None
+        self._reads_ahead = len(head) < sum(piece.n_rows for piece in self._pieces)
         self._know_sizes(piece.n_rows for piece in self._pieces)
+
+    def _opener(self, n_jobs: int | None) -> Opener:
+        opener = super()._opener(n_jobs)
+        return _NamingOpener(*opener) if self.names else opener
 
     def _partitions(self) -> list[Partition]:
         return [Partition(piece.read, piece.locate) for piece in self._pieces]

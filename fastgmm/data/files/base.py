@@ -12,7 +12,7 @@ import pyarrow as pa
 
 logger = logging.getLogger("fastgmm")
 
-BATCH_BYTES = 4 << 20
+_BATCH_BYTES, _WIDE_BATCH_BYTES, _LEAST_BATCH_ROWS = 4 << 20, 16 << 20, 2048
 PIECE_BYTES = 32 << 20
 HEAD_ROWS = 200  # enough to tell what a column holds, and cheap over thousands of files
 
@@ -50,6 +50,7 @@ class DataFile:
         self.label = str(path)
         self.path = path.absolute()  # the working directory may change between passes
         self._stamp = self._read_stamp()
+        self.size = self._stamp[0]
 
     def __str__(self) -> str:
         """Return the path as the user spelled it."""
@@ -88,6 +89,8 @@ class DataFile:
 class StoredTable(ABC):
     """The table in one file. It holds no file descriptor."""
 
+    n_first_rows: int  # at most `HEAD_ROWS`
+
     def __init__(self, file: DataFile, columns: Iterable[tuple[str, Column]], named: bool) -> None:
         self.file, self.named = file, named
         self.columns: dict[str, Column] = {}
@@ -100,8 +103,8 @@ class StoredTable(ABC):
                 self.columns[name] = column
 
     @abstractmethod
-    def first_integers(self) -> dict[str, list[int]]:
-        """Return the first rows of each column that has integers there, and no gaps."""
+    def row_counters(self) -> set[str]:
+        """Return the columns that only number the rows, as far as the first rows show."""
 
 
 def position_name(position: int) -> str:
@@ -126,6 +129,12 @@ def kind_of(stored: pa.DataType) -> str:
     if is_.is_string(stored) or is_.is_large_string(stored) or is_.is_string_view(stored):
         return TEXT
     return "struct" if is_.is_struct(stored) else str(stored)
+
+
+def batch_rows(row_bytes: float) -> int:
+    """Return the rows in a batch. Wide ones are larger, since each costs D x D work of its own."""
+    least = min(_LEAST_BATCH_ROWS, _WIDE_BATCH_BYTES / row_bytes)
+    return int(max(1, least, _BATCH_BYTES / row_bytes))
 
 
 def group_runs(sizes: Sequence[float], limit: float) -> Iterator[range]:

@@ -1,6 +1,7 @@
 """What a cell of text means: a number under some decimal mark, a missing value, or a word."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -35,6 +36,9 @@ _MATCH_NUMBER = {
     mark: re.compile(pattern).fullmatch
     for mark, pattern in [*_NUMBER.items(), (None, "|".join(_NUMBER.values()))]
 }
+# One match over a whole column is ten times quicker than one for each cell.
+_ALL_PLAIN = re.compile(r"(?:-?[0-9]++(?:[.,][0-9]++)?+(?:[eE][-+]?[0-9]++)?+\0)++").fullmatch
+_ALL_INTEGERS = re.compile(r"(?:-?[0-9]{1,100}+\0)++").fullmatch
 _DATE_OR_TIME = re.compile(r"\d{1,4}([-/.])\w{1,3}\1\d{1,4}([ T].*)?|\d\d?:\d\d.*|\d{4}-\d\d")
 
 
@@ -43,9 +47,14 @@ def is_number(cell: str, mark: str | None = None) -> bool:
     return _MATCH_NUMBER[mark](cell) is not None
 
 
+def are_integers(cells: Sequence[str]) -> bool:
+    """Tell whether there are trimmed cells, and all are written as whole numbers."""
+    return _ALL_INTEGERS("\0".join(cells) + "\0") is not None
+
+
 def is_integer(cell: str) -> bool:
     """Tell whether a trimmed cell is written as a whole number."""
-    return cell.isascii() and cell.removeprefix("-").isdigit()
+    return are_integers([cell])
 
 
 def is_missing(cell: str) -> bool:
@@ -68,17 +77,31 @@ def kind_of_cells(cells: Sequence[str]) -> str:
 
     A doubtful column counts as numeric: its words then raise errors, where text is left out.
     """
-    numbers: list[str] = []
-    words: list[str] = []
-    for cell in cells:
+    values = list(filter(None, cells))
+    if _ALL_PLAIN("\0".join(values[: (len(values) + 1) // 2]) + "\0"):
+        return NUMBER
+    numbers: Counter[str] = Counter()
+    words: Counter[str] = Counter()
+    for cell, count in Counter(values).items():
         if not is_missing(cell):
-            (numbers if is_number(cell) else words).append(cell)
+            (numbers if is_number(cell) else words)[cell] = count
     if not numbers and not words:
         return EMPTY
-    if len(numbers) >= len(words) or len(set(numbers)) > len(set(words)):
+    if numbers.total() >= words.total() or len(numbers) > len(words):
         return NUMBER
-    dates = sum(_DATE_OR_TIME.fullmatch(word) is not None for word in words)
-    return TIMESTAMP if 2 * dates > len(words) else TEXT
+    dates = sum(count for word, count in words.items() if _DATE_OR_TIME.fullmatch(word))
+    return TIMESTAMP if 2 * dates > words.total() else TEXT
+
+
+def evident_mark(columns: Sequence[Sequence[str]]) -> str | None:
+    """Return the decimal mark, if some trimmed cells have only one and need it."""
+    texts = list(map("".join, columns))
+    marks = [mark for mark in _OTHER_MARK if any(mark in text for text in texts)]
+    if len(marks) != 1:
+        return None
+    mark, other = marks[0], _OTHER_MARK[marks[0]]
+    cells = (cell for column in columns for cell in column if mark in cell)
+    return mark if any(is_number(c, mark) and not is_number(c, other) for c in cells) else None
 
 
 def may_contain(cells: pa.Array, character: str) -> bool:
@@ -116,8 +139,9 @@ class NumberParser:
     the file bears that out.
     """
 
-    def __init__(self, given: str | None, point_is_usual: bool) -> None:
-        self.mark, self._is_given, self._point_is_usual = given, given is not None, point_is_usual
+    def __init__(self, given: str | None, evident: str | None, point_is_usual: bool) -> None:
+        self.mark, self._is_given = given or evident, given is not None
+        self._point_is_usual = point_is_usual
         self._on_trust: dict[str, str] = {}  # mark -> the first cell that relies on it
 
     def observe(self, cells: pa.Array) -> None:

@@ -1,22 +1,16 @@
 """Which columns are features, and why the others are not."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import pairwise
 from numbers import Integral
 from typing import cast
 
 from fastgmm.data.files.base import EMPTY, LIST, NUMBER, StoredTable, abridge, logger, position_name
+from fastgmm.data.files.counters import TELLING_ROWS
 from fastgmm.data.files.partitions import PartitionKey
 
 Selection = str | int | Iterable[str | int]
 
 _EXCLUDED, _NOT_CHOSEN, _ROW_COUNTER = "excluded", "not chosen", "row counter"
-_COUNTER_ROWS = 5  # fewer values may count up by chance
-_COUNTER_NAME = re.compile(
-    r"(?i:id|idx|index|row([ _.]?(id|index|no|nr|num|number|names?))?|unnamed: 0|.*[ _.-]id)"
-    r"|.*[a-z]I[dD]"
-)
 
 
 def describe_reasons(left_out: Mapping[str, str]) -> str:
@@ -130,23 +124,8 @@ class Catalogue:
 
     def _row_counters(self) -> set[str]:
         counters = {n for s in self._sources for n, column in s.columns.items() if column.is_index}
-        integers: dict[str, list[int]] = {}
-        for source in self._sources[:20]:  # the first files may have too few rows to tell
-            if _length(found := source.first_integers()) > _length(integers):
-                integers = found
-            if _length(integers) >= _COUNTER_ROWS:
-                break
-        for name, values in integers.items():
-            counts_up = len(values) >= _COUNTER_ROWS and all(
-                b - a == 1 for a, b in pairwise(values)
-            )
-            if counts_up or (_COUNTER_NAME.fullmatch(name) and len(set(values)) == len(values)):
-                counters.add(name)
-        return counters
-
-
-def _length(columns: dict[str, list[int]]) -> int:
-    return max(map(len, columns.values()), default=0)
+        telling = max(self._sources, key=lambda source: min(source.n_first_rows, TELLING_ROWS))
+        return counters | telling.row_counters()
 
 
 def _unknown(source: StoredTable, name: str, asked_by: str = "") -> ValueError:

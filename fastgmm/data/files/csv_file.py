@@ -1,220 +1,172 @@
-"""A CSV file: its columns, and all its cells as pyarrow cuts them."""
+"""A CSV file: what its columns hold, and their values."""
 
 import re
-from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from itertools import islice
+from itertools import filterfalse, islice
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import csv
 
 from fastgmm.data.files.base import EMPTY, HEAD_ROWS, NUMBER, Column, DataFile, StoredTable
 from fastgmm.data.files.cells import (
     PADDING,
     NumberParser,
+    are_integers,
     clean,
-    is_integer,
+    evident_mark,
     is_missing,
     is_word,
     kind_of_cells,
-    may_contain,
 )
+from fastgmm.data.files.counters import is_counter
+from fastgmm.data.files.csv_blocks import CsvRows
+from fastgmm.data.files.csv_kernel import AS_TEXT, IGNORED, Cut
 from fastgmm.data.files.csv_layout import find_layout
-from fastgmm.data.files.csv_text import (
-    CsvOptions,
-    Record,
-    check_widths,
-    open_bytes,
-    open_lines,
-    split_records,
-)
-from fastgmm.data.read_ahead import read_ahead
+from fastgmm.data.files.csv_text import CsvOptions
 
-_BLOCK_BYTES = 1 << 20  # pyarrow reads some 32 blocks ahead
-_BLOCK_LINES = 32  # each block costs some calls for each column
 _TELLING_CELLS = 3  # a column's kind must not hang on one bad cell
 _TOTAL = re.compile(r"(grand )?totals?:?|sum(me)?:?|gesamt:?", re.IGNORECASE)
+
+Block = tuple[np.ndarray, list[pa.Array], str]  # numbers, texts, and the decimal mark
 
 
 class CsvTable(StoredTable):
     """A delimited text file."""
 
     def __init__(self, file: DataFile, options: CsvOptions) -> None:
-        self.file, self._options = file, options
-        self._layout, head = find_layout(file, options)
-        names = self._layout.names
-        self._positions = {name: j for j, name in enumerate(names)}
+        layout, head = find_layout(file, options)
+        self._layout, self._rows = layout, CsvRows(file, layout, options.encoding)
+        self._positions = {name: j for j, name in enumerate(layout.names)}
+        self.n_first_rows = min(len(head), HEAD_ROWS)
+        first_cells = list(zip(*(record.cells for record in head), strict=True))
+        first_cells = (first_cells or [()] * layout.width)[: len(layout.names)]
+        kinds = list(map(kind_of_cells, self._fill_up(first_cells)))
         columns = []
-        for j, (name, cells) in enumerate(zip(names, self._sample(head), strict=True)):
-            kind = kind_of_cells(cells)
+        for j, (name, kind) in enumerate(zip(layout.names, kinds, strict=True)):
             word = None if kind == NUMBER else next((r for r in head if is_word(r.cells[j])), None)
             example = f"{word.cells[j][:40]!r} on line {word.line}" if word else ""
-            columns.append((name, Column(kind, j == 0 and self._layout.has_index, example)))
-        super().__init__(file, columns, self._layout.named)
+            columns.append((name, Column(kind, j == 0 and layout.has_index, example)))
+        super().__init__(file, columns, layout.named)
 
-    def _sample(self, head: list[Record]) -> list[list[str]]:
-        """Return some values of each column. Those that start with a long gap are read on."""
-        columns = range(len(self._layout.names))
-        samples = [[r.cells[j] for r in head if not is_missing(r.cells[j])] for j in columns]
-        sparse = {j for j in columns if len(samples[j]) < min(_TELLING_CELLS, len(head))}
-        if sparse:
-            samples = [[] if j in sparse else sample for j, sample in enumerate(samples)]
-            with closing(self._blocks()) as blocks:
-                while sparse and (block := next(blocks, None)) is not None:
-                    for j in sparse:
-                        samples[j] += clean(block.column(j)).drop_null()[:HEAD_ROWS].to_pylist()
-                    sparse = {j for j in sparse if len(samples[j]) < _TELLING_CELLS}
-        return samples
-
-    def first_integers(self) -> dict[str, list[int]]:
-        """Return the first rows of each column that has integers there, and no gaps."""
-        _, head = find_layout(self.file, self._options)
-        return {
-            name: [int(record.cells[j]) for record in head]
-            for name, j in self._positions.items()
-            if all(is_integer(record.cells[j]) for record in head)
+        self._numeric = [j for j, kind in enumerate(kinds) if kind in (NUMBER, EMPTY)]
+        self._marks = options.decimal, evident_mark([first_cells[j] for j in self._numeric])
+        self._counters = {
+            name
+            for name, cells in zip(layout.names, first_cells, strict=True)
+            if are_integers(cells[:1]) and are_integers(cells) and is_counter(name, cells)
         }
 
+    def _fill_up(self, first_cells: Sequence[Sequence[str]]) -> list[Sequence[str]]:
+        """Return some cells of each column. Those that start with a long gap are read on."""
+        enough = min(_TELLING_CELLS, self.n_first_rows)
+        sparse: dict[int, list[str]] = {
+            j: []
+            for j, cells in enumerate(first_cells)
+            if len(list(islice(filterfalse(is_missing, cells), enough))) < enough
+        }
+        samples = [sparse.get(j, cells) for j, cells in enumerate(first_cells)]
+        if sparse:
+            roles = np.full(self._layout.width, IGNORED)
+            roles[list(sparse)] = AS_TEXT
+            with closing(self._rows.cuts(lambda: (None, roles), lambda: 1)) as cuts:
+                while sparse and (cut := next(cuts, None)) is not None:
+                    cells = clean(cut.texts)
+                    present = np.asarray(cells.is_valid())
+                    cells, fields = cells.drop_null(), cut.fields[present]
+                    for j in sparse.keys() & set(np.unique(fields).tolist()):
+                        sparse[j] += cells.filter(fields == j)[:HEAD_ROWS].to_pylist()
+                    sparse = {j: got for j, got in sparse.items() if len(got) < _TELLING_CELLS}
+        return samples
+
+    def row_counters(self) -> set[str]:
+        """Return the columns that only number the rows, as far as the first rows show."""
+        return self._counters
+
     def parse(
-        self, numbers: Sequence[str], texts: Sequence[str]
-    ) -> Iterator[tuple[list[pa.Array], str]]:
-        """Yield ``numbers`` as float64 and then ``texts`` as they stand, and the decimal mark."""
-        parser = NumberParser(self._options.decimal, self._layout.point_is_usual)
-        numeric = [name for name, column in self.columns.items() if column.kind in (NUMBER, EMPTY)]
-        start, sums = 0, np.zeros(len(numbers))
-        for block in read_ahead([self._blocks()], 1, 2):  # cut on one thread, converted on another
-            size = block.num_rows
-            if parser.mark is None:
-                parser.observe(self._stack(block, numeric))
-            describe = partial(self._describe_stacked, numbers, start, size)
-            stacked = parser.parse(self._stack(block, numbers), describe)
-            arrays = [stacked.slice(i * size, size) for i in range(len(numbers))]
-            arrays += [block.column(self._positions[name]).fill_null("") for name in texts]
-            yield arrays, parser.mark or "."
-            start += size
-            matrix = stacked.to_numpy(zero_copy_only=False).reshape(len(numbers), size)
-            with np.errstate(all="ignore"):
-                sums += np.nansum(matrix, axis=1)
+        self, numbers: Sequence[str], texts: Sequence[str], threads: Callable[[], int]
+    ) -> Iterator[Block]:
+        """Yield blocks of rows: ``numbers`` as a matrix, and ``texts`` as they stand."""
+        n_rows = 0
+        for cut, mark in self._converted(numbers, texts, threads):
+            columns = [cut.texts.filter(cut.fields == self._positions[name]) for name in texts]
+            yield cut.numbers, columns, mark
+            n_rows += len(cut.numbers)
+        if n_rows > 2:
+            self._reject_totals(cut, numbers, n_rows - 1, threads)
+
+    def _converted(
+        self, numbers: Sequence[str], texts: Sequence[str], threads: Callable[[], int]
+    ) -> Iterator[tuple[Cut, str]]:
+        """Yield the blocks with all their numbers filled in, and the decimal mark."""
+        parser, n_named = (
+            NumberParser(*self._marks, self._layout.point_is_usual),
+            len(self._layout.names),
+        )
+        roles = np.full(self._layout.width, IGNORED)
+        roles[[self._positions[name] for name in numbers]] = range(len(numbers))
+        roles[[self._positions[name] for name in texts]] = roles[n_named:] = AS_TEXT
+        # Until the mark is settled, any numeric column may show it.
+        is_numeric = np.zeros(len(roles), bool)
+        is_numeric[self._numeric] = True
+        watching = np.where(is_numeric & (roles == IGNORED), AS_TEXT, roles)
+
+        def plan() -> tuple[str | None, np.ndarray]:
+            mark = parser.mark
+            return mark, roles if mark else watching
+
+        start = 0
+        for cut in self._rows.cuts(plan, threads):
+            if len(cut.texts):
+                self._reject_spare_cells(cut, start)
+                if parser.mark is None:
+                    parser.observe(cut.texts.filter(is_numeric[cut.fields]))
+                if len(odd := np.flatnonzero(roles[cut.fields] >= 0)):
+                    rows, fields = cut.rows[odd], cut.fields[odd]
+                    describe = partial(self._describe, start, rows, fields)
+                    values = parser.parse(cut.texts.take(odd), describe)
+                    cut.numbers[rows, roles[fields]] = values.to_numpy(zero_copy_only=False)
+            yield cut, parser.mark or "."
+            start += len(cut.numbers)
         parser.finish()
-        if start > 2:
-            self._reject_totals(block, matrix[:, -1], sums, start - 1)
+
+    def _reject_spare_cells(self, cut: Cut, start: int) -> None:
+        """Raise if there is a value after a trailing separator."""
+        if len(spare := np.flatnonzero(cut.fields >= len(self._layout.names))):
+            found = pc.index(clean(cut.texts.take(spare)).is_valid(), True).as_py()
+            if found >= 0:
+                cell, row = cut.texts[spare[found]].as_py(), start + int(cut.rows[spare[found]])
+                raise ValueError(
+                    f"{self.locate(row)}: {cell!r} lies beyond the last named column. Remove it, "
+                    "or name its column in the header."
+                )
 
     def _reject_totals(
-        self, block: pa.RecordBatch, last: np.ndarray, sums: np.ndarray, row: int
+        self, cut: Cut, numbers: Sequence[str], row: int, threads: Callable[[], int]
     ) -> None:
         """Raise if the last row is labelled as a total, and adds up the rows above it."""
-        cells = ((column[-1].as_py() or "").strip(PADDING) for column in block.columns)
-        label = next(filter(_TOTAL.fullmatch, cells), None)
-        if label and np.isclose(last, sums / 2, rtol=1e-3, atol=0)[last != 0].any():
+        cells = cut.last_row.decode().split(self._layout.separator)
+        label = next(filter(_TOTAL.fullmatch, (c.strip(PADDING + "\r\n") for c in cells)), None)
+        if label is None:
+            return
+        with np.errstate(all="ignore"):
+            sums = sum(
+                np.nansum(c.numbers, axis=0) for c, _ in self._converted(numbers, (), threads)
+            )
+        last = cut.numbers[-1]
+        if np.isclose(last, sums / 2, rtol=1e-3, atol=0)[last != 0].any():
             raise ValueError(
                 f"{self.locate(row)}: the row {label!r} adds up the rows above it, so it is not "
                 "data. Remove it."
             )
 
-    def _stack(self, block: pa.RecordBatch, names: Sequence[str]) -> pa.Array:
-        """Join columns end to end, so that a wide file takes no more calls than a narrow one."""
-        columns = [block.column(self._positions[name]) for name in names]
-        return pa.concat_arrays(columns or [pa.array([], pa.string())])
-
-    def _describe_stacked(self, names: Sequence[str], start: int, size: int, position: int) -> str:
-        name, record = names[position // size], self._record(start + position % size)
-        cell = record.cells[self._positions[name]]
+    def _describe(self, start: int, rows: np.ndarray, fields: np.ndarray, position: int) -> str:
+        record, j = self._rows.record(start + int(rows[position])), fields[position]
+        cell, name = record.cells[j], self._layout.names[j]
         return f"{self.file}, line {record.line}: {cell[:60]!r} in column {name!r}"
 
     def locate(self, row: int) -> str:
         """Name the line of a row."""
-        return f"{self.file}, line {self._record(row).line}"
-
-    def _record(self, row: int) -> Record:
-        with closing(self._records()) as records:
-            rows = (r for r in records if self._layout.width == 1 or any(r.cells))
-            return next(islice(rows, row, None))
-
-    def _records(self, *, strict: bool = False) -> Generator[Record, None, None]:
-        layout = self._layout
-        with open_lines(self.file, self._options.encoding, layout.skipped) as lines:
-            yield from split_records(
-                self.file, lines, layout.separator, layout.skipped, strict=strict
-            )
-
-    def _blocks(self) -> Generator[pa.RecordBatch, None, None]:
-        """Yield all rows as text, less the blank ones."""
-        layout, start, quotes_are_checked = self._layout, 0, False
-        blocks = self._raw_blocks()
-        for block in _less_last_gaps(blocks) if layout.width == 1 else map(_less_blanks, blocks):
-            # pyarrow lets an open quote swallow the rows below it, without a word.
-            if not quotes_are_checked and any(map(_has_line_breaks, block.columns)):
-                deque(self._records(strict=True), maxlen=0)
-                quotes_are_checked = True
-            for spare in block.columns[len(layout.names) :]:
-                if (row := pc.index(clean(spare).is_valid(), True).as_py()) >= 0:
-                    raise ValueError(
-                        f"{self.locate(start + row)}: {spare[row].as_py()!r} lies beyond the last "
-                        "named column. Remove it, or name its column in the header."
-                    )
-            start += block.num_rows
-            if block.num_rows:
-                yield block
-
-    def _raw_blocks(self) -> Iterator[pa.RecordBatch]:
-        layout = self._layout
-        fields = [str(j) for j in range(layout.width)]
-        blank = PADDING + layout.separator
-        read = csv.ReadOptions(
-            use_threads=False,
-            block_size=max(_BLOCK_BYTES, _BLOCK_LINES * layout.longest_line),
-            skip_rows=layout.skipped,
-            column_names=fields,
-            encoding=self._options.encoding,
-        )
-        parse = csv.ParseOptions(
-            delimiter=layout.separator,
-            newlines_in_values=True,
-            ignore_empty_lines=layout.width > 1,
-            invalid_row_handler=lambda row: "error" if row.text.strip(blank) else "skip",
-        )
-        convert = csv.ConvertOptions(
-            column_types=dict.fromkeys(fields, pa.string()),
-            null_values=[""],
-            strings_can_be_null=True,
-            quoted_strings_can_be_null=False,
-        )
-        with self.file.reading():
-            try:
-                yield from csv.open_csv(open_bytes(self.file), read, parse, convert)
-            except (pa.ArrowInvalid, UnicodeError):
-                # Going through the file line by line finds the cause, and where it is.
-                check_widths(self.file, self._records(), layout.separator, layout.width)
-                if any(any(record.cells) for record in self._records()):
-                    raise  # otherwise pyarrow only minds a header with no line end
-
-
-def _has_line_breaks(cells: pa.Array) -> bool:
-    return may_contain(cells, "\n") or may_contain(cells, "\r")
-
-
-def _less_blanks(block: pa.RecordBatch) -> pa.RecordBatch:
-    blank = np.ones(block.num_rows, bool)
-    for cells in block.columns:
-        empty = pc.equal(pc.utf8_trim(cells, PADDING), "").fill_null(True)
-        blank &= empty.to_numpy(zero_copy_only=False)
-        if not blank.any():
-            return block
-    return block.filter(~blank)
-
-
-def _less_last_gaps(blocks: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Drop the empty lines that end a one-column file. The others are missing values."""
-    gaps: list[pa.RecordBatch] = []
-    for block in blocks:
-        filled = pc.indices_nonzero(pc.not_equal(pc.utf8_is_space(block.column(0)), True))
-        end = filled[-1].as_py() + 1 if len(filled) else 0
-        if end:
-            yield from gaps
-            yield block.slice(0, end)
-            gaps = []
-        gaps.append(block.slice(end))
+        return f"{self.file}, line {self._rows.record(row).line}"

@@ -22,7 +22,6 @@ class Layout(NamedTuple):
     named: bool
     has_index: bool  # the first column has no name
     point_is_usual: bool  # 1.234 is a decimal unless the file shows otherwise
-    longest_line: int  # among the first lines
 
 
 def find_layout(file: DataFile, options: CsvOptions) -> tuple[Layout, list[Record]]:
@@ -59,7 +58,6 @@ def find_layout(file: DataFile, options: CsvOptions) -> tuple[Layout, list[Recor
         named=start.names is not None,
         has_index=not given[0],
         point_is_usual=_point_is_usual(separator, rows),
-        longest_line=max(map(len, lines)),
     )
     return layout, rows
 

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import islice
 
 from fastgmm.data.files.base import DataFile
 from fastgmm.data.files.cells import is_missing, is_number
@@ -27,30 +28,38 @@ def table_width(records: Sequence[Record]) -> int:
 
 def find_separator(file: DataFile, lines: Sequence[str], decimal: str | None) -> str:
     """Return the separator under which the first lines look most like a table of numbers."""
-    lines = [line.strip("\r\n") for line in lines if line.strip()][:_LINES]
-    values = [line.strip() for line in lines[1:] if not is_missing(line.strip())]
-    in_one_column = sum(is_number(value, decimal or ".") for value in values) * 2 > len(values)
-    if in_one_column and decimal == "," and ("," not in lines[0] or is_number(lines[0].strip())):
+    lines = [line.strip("\r\n") for line in islice(filter(str.strip, lines), _LINES)]
+    if decimal == "," and _is_one_column(lines):
         return ";"
-
-    scores = {}
-    for separator in _CANDIDATES:
-        rows = _table_rows(file, lines, separator)
-        if rows:
-            # Counting characters, not cells, keeps 1,5;2,5 from being cut at its commas.
-            digits = sum(len(cell) for row in rows for cell in row if is_number(cell))
-            scores[separator] = (digits > 0, all(map(_is_plain_name, rows[0])), digits)
-    if scores:
-        return max(scores, key=scores.__getitem__)
+    text = "".join(lines)
+    candidates = [separator for separator in _CANDIDATES if separator in text]
+    if candidates == [","] and " " not in text:
+        return ","
+    tables = {s: rows for s in candidates if (rows := _table_rows(file, lines, s))}
+    if len(tables) == 1:
+        return next(iter(tables))
+    if tables:
+        return max(tables, key=lambda separator: _score(tables[separator]))
     # Spaces are trusted only singly: in aligned columns, runs of them would shift the cells.
     rows = _table_rows(file, lines, " ")
     return " " if rows and all(map(all, rows)) and any(map(is_number, rows[-1])) else ","
 
 
+def _is_one_column(lines: Sequence[str]) -> bool:
+    """Tell whether the lines are single numbers with decimal commas."""
+    values = [line.strip() for line in lines[1:] if not is_missing(line.strip())]
+    are_numbers = sum(is_number(value, ",") for value in values) * 2 > len(values)
+    return are_numbers and ("," not in lines[0] or is_number(lines[0].strip()))
+
+
+def _score(rows: list[list[str]]) -> tuple[bool, bool, int]:
+    # Counting characters, not cells, keeps 1,5;2,5 from being cut at its commas.
+    digits = sum(len(cell) for row in rows for cell in row if is_number(cell))
+    return digits > 0, all(map(_is_plain_name, rows[0])), digits
+
+
 def _table_rows(file: DataFile, lines: Sequence[str], separator: str) -> list[list[str]]:
     """Return the rows of the table that a separator makes, if it has several columns."""
-    if not any(separator in line for line in lines):
-        return []
     try:
         records = list(split_records(file, lines, separator, 0))
     except ValueError:  # a wrong separator makes one huge cell of a wide row

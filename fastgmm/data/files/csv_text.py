@@ -75,20 +75,24 @@ def split_records(
     file: DataFile, lines: Iterable[str], separator: str, skipped: int, *, strict: bool = False
 ) -> Iterator[Record]:
     """Split lines that follow ``skipped`` others. ``strict`` looks for quotes left open."""
-    reader = csv.reader(lines, delimiter=separator, strict=strict)
-    while True:
-        line = skipped + reader.line_num + 1
-        try:
-            cells = next(reader)
-        except StopIteration:
-            return
-        except csv.Error as error:
-            if skipped + reader.line_num == line and "expected after" in str(error):
-                continue  # text after a closing quote swallows no other row
-            raise ValueError(
-                f"{file}, line {line}: a quote is not closed, or a cell is too long ({error})."
-            ) from None
-        yield Record(line, skipped + reader.line_num, [cell.strip(PADDING) for cell in cells])
+    lines, last = iter(lines), skipped
+    for text in lines:
+        line = last = last + 1
+        if '"' in text:
+            reader = csv.reader(chain([text], lines), delimiter=separator, strict=strict)
+            try:
+                cells = next(reader)
+            except csv.Error as error:
+                if reader.line_num == 1 and "expected after" in str(error):
+                    continue  # text after a closing quote swallows no other row
+                raise ValueError(
+                    f"{file}, line {line}: a quote is not closed, or a cell is too long ({error})."
+                ) from None
+            last += reader.line_num - 1
+        else:  # several times quicker
+            cells = text.rstrip("\r\n").split(separator)
+        is_padded = any(map(text.__contains__, PADDING.replace(separator, "")))
+        yield Record(line, last, [cell.strip(PADDING) for cell in cells] if is_padded else cells)
 
 
 def quote(file: DataFile, record: Record, separator: str) -> str:

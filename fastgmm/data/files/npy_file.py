@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 
 from fastgmm.data.files.base import (
-    BATCH_BYTES,
     HEAD_ROWS,
     LIST,
     NUMBER,
@@ -20,8 +19,10 @@ from fastgmm.data.files.base import (
     Piece,
     Rows,
     StoredTable,
+    batch_rows,
     position_name,
 )
+from fastgmm.data.files.counters import is_counter
 
 _KINDS = {
     **dict.fromkeys("biuf", NUMBER),
@@ -48,6 +49,8 @@ class NpyTable(StoredTable):
             raise ValueError(f"{file} holds {array.dtype}, not real numbers.")
         self._dtype, self._offset, self._n_rows = array.dtype, array.offset, len(array)
         self._width = array.shape[1] if array.ndim == 2 else 1
+        self._row_bytes = self._width * array.dtype.itemsize
+        self.n_first_rows = min(len(array), HEAD_ROWS)
         self._by_column = not array.flags.c_contiguous
         if fields:
             columns = [(name, Column(_kind(array.dtype[name]))) for name in fields]
@@ -55,18 +58,19 @@ class NpyTable(StoredTable):
             columns = [(position_name(j), Column(NUMBER)) for j in range(self._width)]
         super().__init__(file, columns, named=bool(fields))
 
-    def first_integers(self) -> dict[str, list[int]]:
-        """Return the first rows of each column that has integers there."""
+    def row_counters(self) -> set[str]:
+        """Return the columns that only number the rows, as far as the first rows show."""
         names = [name for name in self.columns if self._dtype_of(name).kind in "iu"]
         if not names or not self._n_rows:
-            return {}
-        return next(self._batches(0, min(HEAD_ROWS, self._n_rows), names)).to_pydict()
+            return set()
+        head = next(self._batches(0, self.n_first_rows, names)).to_pydict()
+        return {name for name, cells in head.items() if is_counter(name, cells)}
 
     def rows(self, numbers: Sequence[str], keep: Sequence[str], as_matrix: bool) -> Rows:
         """Return the file's pieces. A plain array can yield matrices instead of batches."""
         as_matrix = as_matrix and not self.named
         read = self._matrices if as_matrix else self._batches
-        names, step, pieces = [*numbers, *keep], self._rows_in(PIECE_BYTES), []
+        names, step, pieces = [*numbers, *keep], max(1, PIECE_BYTES // self._row_bytes), []
         for start in range(0, self._n_rows, step):
             stop = min(start + step, self._n_rows)
             reader = partial(read, start, stop, names)
@@ -80,14 +84,11 @@ class NpyTable(StoredTable):
     def _dtype_of(self, name: str) -> np.dtype:
         return self._dtype[name] if self.named else self._dtype
 
-    def _rows_in(self, size: int) -> int:
-        return max(1, size // (self._width * self._dtype.itemsize))
-
     def _matrices(self, start: int, stop: int, names: list[str]) -> Iterator[np.ndarray]:
         """Yield the named columns of a plain array, or one column of a structured one's records."""
         positions = {name: j for j, name in enumerate(self.columns)}
         columns = [0] if self.named else [positions[name] for name in names]
-        is_whole, step = columns == list(range(self._width)), self._rows_in(BATCH_BYTES)
+        is_whole, step = columns == list(range(self._width)), batch_rows(self._row_bytes)
         with self.file.reading(), self.file.path.open("rb") as handle:
             for first in range(start, stop, step):
                 count = min(step, stop - first)

@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fastgmm.data.files.base import (
-    BATCH_BYTES,
     EMPTY,
     HEAD_ROWS,
     NUMBER,
@@ -19,9 +18,11 @@ from fastgmm.data.files.base import (
     Piece,
     Rows,
     StoredTable,
+    batch_rows,
     group_runs,
     kind_of,
 )
+from fastgmm.data.files.counters import is_counter
 
 # Without a buffer, pyarrow loads whole column chunks, however large their row group.
 _BUFFER_BYTES = 1 << 16
@@ -34,6 +35,7 @@ class ParquetTable(StoredTable):
         self.file = file
         with self._open() as parquet:
             schema, empty = parquet.schema_arrow, _empty_columns(parquet.metadata)
+            self.n_first_rows = min(parquet.metadata.num_rows, HEAD_ROWS)
         index = (schema.pandas_metadata or {}).get("index_columns", [])
         columns = []
         for field in schema:
@@ -53,13 +55,13 @@ class ParquetTable(StoredTable):
                 page_checksum_verification=True,
             )
 
-    def first_integers(self) -> dict[str, list[int]]:
-        """Return the first rows of each column that has integers there, and no gaps."""
+    def row_counters(self) -> set[str]:
+        """Return the columns that only number the rows, as far as the first rows show."""
         with self._open() as parquet:
             names = [f.name for f in parquet.schema_arrow if pa.types.is_integer(f.type)]
             head = _head(parquet, [name for name in names if name not in self.repeated])
         columns = {} if head is None else head.to_pydict()
-        return {name: cells for name, cells in columns.items() if None not in cells}
+        return {n for n, cells in columns.items() if None not in cells and is_counter(n, cells)}
 
     def rows(self, numbers: Sequence[str], keep: Sequence[str]) -> Rows:
         """Return the file's pieces."""
@@ -70,13 +72,12 @@ class ParquetTable(StoredTable):
         counts = [footer.row_group(g).num_rows for g in range(footer.num_row_groups)]
         starts = [0, *accumulate(counts)]
         runs = list(group_runs(counts, PIECE_BYTES / row_bytes))
-        batch_rows = max(1, int(BATCH_BYTES / row_bytes))
         floats = [name for name in numbers if _needs_cast(schema.field(name).type)]
         shared = footer if len(runs) > 1 else None  # spares each piece the parsing of all others
         pieces = [
             Piece(
                 starts[run.stop] - starts[run.start],
-                partial(self._read, shared, run, names, floats, batch_rows),
+                partial(self._read, shared, run, names, floats, batch_rows(row_bytes)),
                 partial(self.file.locate_row, starts[run.start]),
             )
             for run in runs
@@ -91,10 +92,10 @@ class ParquetTable(StoredTable):
         groups: range,
         names: list[str],
         floats: list[str],
-        batch_rows: int,
+        step: int,
     ) -> Iterator[pa.RecordBatch]:
         with self._open(footer) as parquet:
-            for batch in parquet.iter_batches(batch_rows, groups, names, use_threads=False):
+            for batch in parquet.iter_batches(step, groups, names, use_threads=False):
                 if batch.schema.names != names:  # "a.b" also selects field b of a struct a
                     batch = batch.select(names)
                 for name in floats:

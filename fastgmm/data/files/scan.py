@@ -1,6 +1,6 @@
 """The numeric table in one or more files."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -97,10 +97,18 @@ class Scan:
         self.named = all(source.named for source in sources)
         self.chosen = columns is not None
 
-    def pieces(self, numbers: Sequence[str], keep: Sequence[str] = ()) -> list[Piece]:
+    def pieces(
+        self,
+        numbers: Sequence[str],
+        keep: Sequence[str] = (),
+        *,
+        as_matrix: bool = False,
+        threads: Callable[[], int] = lambda: 1,
+    ) -> list[Piece]:
         """Cover all rows, in order, with the columns ``numbers`` and then the rest of ``keep``.
 
         Numbers stay in each file's stored type. The other columns have one type in all files.
+        With ``as_matrix``, files that hold rows may give matrices in place of Arrow batches.
         """
         numbers = list(dict.fromkeys(numbers))
         others = [name for name in dict.fromkeys(keep) if name not in numbers]
@@ -116,7 +124,9 @@ class Scan:
         stored_others = [name for name in others if name not in keys]
         if not stored_numbers and not stored_others:
             stored_others = list(self._sources[0].columns)[:1]  # something must count the rows
-        tables = self._rows(stored_numbers, stored_others, as_matrix=not keep and not keys)
+        tables = self._rows(
+            stored_numbers, stored_others, as_matrix and not keep and not keys, threads
+        )
         # Columns that are both numbers and kept need a common type too.
         kept = [name for name in keep if name not in keys]
         types = {name: self._common_type(name, tables) for name in kept}
@@ -129,21 +139,25 @@ class Scan:
                 pieces.append(piece._replace(read=read))
         return pieces
 
-    def _rows(self, numbers: list[str], others: list[str], as_matrix: bool) -> list[Rows]:
+    def _rows(
+        self, numbers: list[str], others: list[str], as_matrix: bool, threads: Callable[[], int]
+    ) -> list[Rows]:
         tables = []
         for source in self._sources:
             if isinstance(source, CsvTable):
-                tables.append(self._spill(numbers, others).rows(source, numbers, others))
+                spill = self._spill(numbers, others, threads)
+                tables.append(spill.rows(source, numbers, others, as_matrix))
             elif isinstance(source, NpyTable):
                 tables.append(source.rows(numbers, others, as_matrix))
             else:
                 tables.append(source.rows(numbers, others))
         return tables
 
-    def _spill(self, numbers: list[str], others: list[str]) -> Spill:
+    def _spill(self, numbers: list[str], others: list[str], threads: Callable[[], int]) -> Spill:
         spill = next((spill for spill in self._spills if spill.covers(numbers, others)), None)
         if spill is None:
-            spill = Spill([s for s in self._sources if isinstance(s, CsvTable)], numbers, others)
+            sources = [source for source in self._sources if isinstance(source, CsvTable)]
+            spill = Spill(sources, numbers, others, threads)
             self._spills.append(spill)
         return spill
 

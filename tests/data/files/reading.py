@@ -3,10 +3,18 @@
 import numpy as np
 import pyarrow as pa
 
+from fastgmm.data.files import base
 
-def batches(found, numbers=None, keep=()):
+
+def limit_batches(monkeypatch, size):
+    for name in ("_BATCH_BYTES", "_WIDE_BATCH_BYTES"):
+        monkeypatch.setattr(base, name, size)
+
+
+def batches(found, numbers=None, keep=(), as_matrix=False):
     result = []
-    for piece in found.pieces(found.columns if numbers is None else numbers, keep):
+    numbers = found.columns if numbers is None else numbers
+    for piece in found.pieces(numbers, keep, as_matrix=as_matrix, threads=lambda: 2):
         read = list(piece.read())
         assert sum(map(len, read)) == piece.n_rows > 0
         result += read
@@ -22,4 +30,4 @@ def values(found, numbers=None, keep=()):
 
 
 def matrix(found):
-    return np.concatenate(batches(found))
+    return np.concatenate(batches(found, as_matrix=True))

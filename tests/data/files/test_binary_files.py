@@ -8,15 +8,15 @@ import pytest
 
 from fastgmm.data.files import npy_file, parquet_file
 from fastgmm.data.files.scan import scan
-from tests.data.files.reading import batches, matrix, table, values
+from tests.data.files.reading import batches, limit_batches, matrix, table, values
 
 X = np.random.default_rng(0).normal(size=(1000, 3))
 
 
 @pytest.fixture
 def small_pieces(monkeypatch):
+    limit_batches(monkeypatch, 500)
     for module in (npy_file, parquet_file):
-        monkeypatch.setattr(module, "BATCH_BYTES", 500)
         monkeypatch.setattr(module, "PIECE_BYTES", 2000)
 
 
@@ -51,7 +51,7 @@ def test_parquet_pieces_replay_from_threads(tmp_path):
 
 
 def test_one_huge_row_group_is_not_loaded_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr(parquet_file, "BATCH_BYTES", 1 << 18)
+    limit_batches(monkeypatch, 1 << 18)
     column = np.random.default_rng(0).random(3_000_000)
     pq.write_table(pa.table({"a": column}), tmp_path / "a.pq", len(column), use_dictionary=False)
     (piece,) = scan(tmp_path).pieces(["a"])
@@ -94,7 +94,9 @@ def test_npy_matrix(tmp_path, order, dtype):
     np.save(tmp_path / "a.npy", array)
     found = scan(tmp_path)
     assert (found.columns, found.named) == (["x0", "x1", "x2"], False)
-    assert all(batch.dtype.isnative and batch.nbytes <= 500 for batch in batches(found))
+    assert all(
+        batch.dtype.isnative and batch.nbytes <= 500 for batch in batches(found, as_matrix=True)
+    )
     np.testing.assert_array_equal(matrix(found), array)
     np.testing.assert_array_equal(matrix(scan(tmp_path, [2, "x0"])), array[:, [2, 0]])
     assert values(found, ["x1"], ["x0"]) == {"x1": list(array[:, 1]), "x0": list(array[:, 0])}

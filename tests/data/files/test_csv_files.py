@@ -12,9 +12,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fastgmm.data.files import csv_file, spill
+from fastgmm.data.files import csv_blocks, csv_file, spill
 from fastgmm.data.files.scan import scan
-from tests.data.files.reading import batches, table, values
+from tests.data.files.reading import batches, limit_batches, table, values
 from tests.helpers import ROOT
 
 CLEAN = {"a": [1.5, -3.0], "b": [2.0, 4.25]}
@@ -24,7 +24,7 @@ MANY = 3000  # rows that outlast the head and a block
 
 @pytest.fixture
 def write(tmp_path, monkeypatch):
-    monkeypatch.setattr(csv_file, "_BLOCK_BYTES", 4096)
+    monkeypatch.setattr(csv_blocks, "_BLOCK_BYTES", 4096)
 
     def write(text, name="t.csv"):
         (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
@@ -199,7 +199,7 @@ def test_header_only_files_add_no_rows(write):
 
 
 def test_parsed_once_and_located_by_line(write, monkeypatch):
-    monkeypatch.setattr(spill, "BATCH_BYTES", 1000)
+    limit_batches(monkeypatch, 1000)
     monkeypatch.setattr(spill, "PIECE_BYTES", 9000)
     rows = "".join(f'{i}.5,"x\ny"\n,\n' for i in range(MANY))
     with scan(write("Title\na,b\n" + rows)) as found:
