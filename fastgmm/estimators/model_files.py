@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -57,6 +58,11 @@ def _is_attribute(name: str) -> bool:
     return name.endswith("_") and not name.startswith("_")
 
 
+@cache
+def _parameter_names(kind: type) -> tuple[str, ...]:
+    return tuple(kind().get_params())
+
+
 def _describe(estimator: Any) -> dict[str, Any]:
     kind = next(c for c in type(estimator).__mro__ if c.__module__.startswith("fastgmm."))
     attributes = {name: value for name, value in vars(estimator).items() if _is_attribute(name)}
@@ -64,7 +70,7 @@ def _describe(estimator: Any) -> dict[str, Any]:
         attributes["best_estimator_"] = _describe(attributes["best_estimator_"])
     return {
         "estimator": kind.__name__,
-        "parameters": {name: plain(getattr(estimator, name)) for name in kind().get_params()},
+        "parameters": {name: plain(getattr(estimator, name)) for name in _parameter_names(kind)},
         "attributes": attributes,
         "state": estimator._state(),
     }

@@ -1,11 +1,13 @@
 """Nested values as a versioned ``.npz`` archive, without pickle. docs/formats.md describes it."""
 
-import io
 import json
 import math
 import os
+import re
+import struct
 import zipfile
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO, NamedTuple
 
@@ -14,6 +16,10 @@ import numpy as np
 from fastgmm.storage.atomic import replacing
 
 _HEADER = "header.json"
+_ENTRY_HEADER = struct.Struct("<26x2H")  # ends with the lengths of the two fields that follow it
+_NPY_HEADER = re.compile(
+    rb"(?s)\x93NUMPY.{4}\{'descr': '(.+?)', 'fortran_order': (\w+), 'shape': \((.*?)\), \} *\n"
+)
 
 
 def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
@@ -40,7 +46,36 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
     raise TypeError(f"A {type(value).__name__} cannot be saved.")
 
 
-def _decode(item: dict[str, Any], archive: zipfile.ZipFile) -> Any:
+def _read_entry(file: BinaryIO, entry: zipfile.ZipInfo) -> memoryview:
+    """Return an entry's bytes in writable memory, without the copies that zipfile makes."""
+    file.seek(entry.header_offset)
+    file.seek(sum(_ENTRY_HEADER.unpack(file.read(_ENTRY_HEADER.size))), os.SEEK_CUR)
+    if entry.file_size != entry.compress_size:
+        raise ValueError(f"{entry.filename} is not stored as it is")
+    data = np.empty(entry.file_size, np.uint8).data
+    if file.readinto(data) != len(data) or zlib.crc32(data) != entry.CRC:  # type: ignore[attr-defined]
+        raise ValueError(f"{entry.filename} does not match its checksum")
+    return data
+
+
+def _as_array(data: memoryview) -> np.ndarray:
+    """View a .npy entry. NumPy's reader would copy it, and compile its header as Python."""
+    if (header := _NPY_HEADER.match(data)) is None:
+        raise ValueError("an entry is not a plain array")
+    dtype, by_column, sizes = header.groups()
+    values = np.frombuffer(data, dtype.decode(), offset=header.end())  # refuses objects
+    shape = [int(size) for size in sizes.split(b",") if size]
+    return values.reshape(shape, order="F" if by_column == b"True" else "C")
+
+
+def _write_array(archive: zipfile.ZipFile, name: str, array: np.ndarray) -> None:
+    with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as entry:
+        header = np.lib.format.header_data_from_array_1_0(array)
+        np.lib.format.write_array_header_1_0(entry, header)
+        entry.write(array.ravel("F" if header["fortran_order"] else "C").view(np.uint8).data)
+
+
+def _decode(item: dict[str, Any], read: Callable[[str], memoryview]) -> Any:
     match item:
         case {"$float": text}:
             return float(text)
@@ -51,8 +86,7 @@ def _decode(item: dict[str, Any], archive: zipfile.ZipFile) -> Any:
         case {"$objects": items}:
             return np.array(items, object)
         case {"$array": name}:
-            # Read whole, so that the checksum is verified before a shape is trusted.
-            return np.lib.format.read_array(io.BytesIO(archive.read(name)), allow_pickle=False)
+            return _as_array(read(name))
     return item
 
 
@@ -72,10 +106,9 @@ class Format(NamedTuple):
         header = {"format": self.name, "version": self.version} | _encode(content, arrays)
         with zipfile.ZipFile(file, "w") as archive:
             # A `ZipInfo` has a fixed date, so equal content gives equal bytes.
-            archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(header, indent=1))
+            archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(header))
             for number, array in enumerate(arrays):
-                with archive.open(zipfile.ZipInfo(f"{number}.npy"), "w", force_zip64=True) as entry:
-                    np.lib.format.write_array(entry, array, allow_pickle=False)
+                _write_array(archive, f"{number}.npy", array)
 
     def save(self, path: str | os.PathLike[str], content: dict[str, Any]) -> None:
         """Write an archive atomically."""
@@ -87,7 +120,11 @@ class Format(NamedTuple):
         """Give an archive's content. An error in reading or using it names ``label``."""
         try:
             with zipfile.ZipFile(file) as archive:
-                text = archive.read(_HEADER)
+
+                def read(name: str) -> memoryview:
+                    return _read_entry(file, archive.getinfo(name))
+
+                text = str(read(_HEADER), "utf-8")
                 header = json.loads(text)
                 if header["format"] != self.name:
                     raise _WrongFormatError(f"{label} is a {header['format']}, not a {self.name}.")
@@ -96,7 +133,7 @@ class Format(NamedTuple):
                         f"{label} has format version {header['version']}, which is newer than "
                         f"version {self.version} that this fastgmm reads. Upgrade fastgmm."
                     )
-                yield json.loads(text, object_hook=lambda item: _decode(item, archive))
+                yield json.loads(text, object_hook=lambda item: _decode(item, read))
         except (_WrongFormatError, MemoryError):
             raise
         except Exception as error:  # zipfile alone raises seven types on damaged bytes

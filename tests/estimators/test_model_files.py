@@ -127,6 +127,26 @@ def test_a_failed_save_keeps_the_old_file(tmp_path):
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [stored]
 
 
+@pytest.mark.parametrize(
+    "array",
+    [
+        np.arange(24.0).reshape(2, 3, 4).T,
+        np.arange(24, dtype=">i2").reshape(4, 6)[::2, ::3],
+        np.array(["größe", ""]),
+        np.array([True, False]),
+        np.empty((0, 3), np.float32),
+        np.array(1.5),
+    ],
+)
+def test_arrays_of_any_layout_come_back_writable(tmp_path, array):
+    model = GaussianMixture().fit(FRAME)
+    model.extra_ = array
+    back = reloaded(model, tmp_path).extra_
+    np.testing.assert_array_equal(back, array, strict=True)
+    assert back.flags.writeable
+    assert back.flags.aligned
+
+
 def test_numpy_alone_can_read_it(tmp_path):
     model = GaussianMixture(2).fit(FRAME)
     model.save(tmp_path / "model")
