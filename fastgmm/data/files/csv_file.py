@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 from fastgmm.data.files.base import EMPTY, HEAD_ROWS, NUMBER, Column, DataFile, StoredTable
 from fastgmm.data.files.cells import (
     PADDING,
-    NumberParser,
     are_integers,
     clean,
     evident_mark,
@@ -26,6 +25,7 @@ from fastgmm.data.files.csv_blocks import CsvRows
 from fastgmm.data.files.csv_kernel import AS_TEXT, IGNORED, Cut
 from fastgmm.data.files.csv_layout import find_layout
 from fastgmm.data.files.csv_text import CsvOptions
+from fastgmm.data.files.number_parser import NumberParser
 
 _TELLING_CELLS = 3  # a column's kind must not hang on one bad cell
 _TOTAL = re.compile(r"(grand )?totals?:?|sum(me)?:?|gesamt:?", re.IGNORECASE)

@@ -7,7 +7,8 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from fastgmm.data.files.base import DataFile
-from fastgmm.data.files.cells import LosslessType, is_number, restore
+from fastgmm.data.files.cells import is_number
+from fastgmm.data.files.lossless import LosslessType, restore
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 

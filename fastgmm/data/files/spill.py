@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from fastgmm.data.files.base import PIECE_BYTES, Piece, Rows, batch_rows, group_runs
-from fastgmm.data.files.cells import LosslessType, restore
 from fastgmm.data.files.csv_file import CsvTable
+from fastgmm.data.files.lossless import LosslessType, restore
 
 
 class _Extent(NamedTuple):
