@@ -63,16 +63,29 @@ def _expand(entry: str) -> list[Path]:
         raise FileNotFoundError(f"No {_SUPPORTED} file was found in {entry}.{others}")
     if skipped:
         logger.warning("Skipped files that are hidden or of no known format: %s", abridge(skipped))
-    return files
+    return _once_each(files)
 
 
-def _walk(path: Path) -> Iterator[Path]:
+def _once_each(files: list[Path]) -> list[Path]:
+    """Of the ways to one folder, keep the one with the fewest links, and then the first."""
+    ways: dict[Path, Path] = {}
+    for folder in sorted(dict.fromkeys(path.parent for path in files), key=_count_links):
+        ways.setdefault(folder.resolve(), folder)
+    kept = set(ways.values())
+    return [path for path in files if path.parent in kept]
+
+
+def _count_links(folder: Path) -> int:
+    return sum(step.is_symlink() for step in (folder, *folder.parents))
+
+
+def _walk(path: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
     # Unlike os.walk and rglob, this raises for a folder that cannot be listed.
-    if path.is_dir():
-        for child in path.iterdir():
-            yield from _walk(child)
-    else:
+    if not path.is_dir():
         yield path
+    elif (real := path.resolve()) not in above:  # a link may lead back up
+        for child in path.iterdir():
+            yield from _walk(child, (*above, real))
 
 
 def _is_hidden(relative: Path) -> bool:

@@ -114,6 +114,15 @@ def test_finding_files(write, caplog):
         scan("d/p-4.json")
 
 
+@pytest.mark.parametrize("where", ["d", "d/*", "d/*/*.csv"])
+def test_a_folder_counts_once_however_many_links_lead_to_it(write, where):
+    write("d/year=2024/t.csv")
+    write("elsewhere/t.csv", "a\n1.5\n")
+    for link, target in ("d/latest", "year=2024"), ("d/more", "../elsewhere"), ("d/loop", "."):
+        os.symlink(target, link)
+    assert values(scan(where), keep=["year"]) == {"a": [1.5, 0.5], "year": [None, 2024]}
+
+
 def test_partition_keys():
     columns = {"a": [0.5, 1.5, 2.5], "year": [9, 10, 10], "town": ["a/b", None, "c"]}
     pq.write_to_dataset(pa.table(columns), "d", partition_cols=["year", "town"])
