@@ -1,6 +1,5 @@
 """A CSV file: what its columns hold, and their values."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
@@ -24,11 +23,11 @@ from fastgmm.data.files.counters import is_counter
 from fastgmm.data.files.csv_blocks import CsvRows
 from fastgmm.data.files.csv_kernel import AS_TEXT, IGNORED, Cut
 from fastgmm.data.files.csv_layout import find_layout
-from fastgmm.data.files.csv_text import CsvOptions
+from fastgmm.data.files.csv_text import CsvOptions, quote
+from fastgmm.data.files.csv_totals import is_total
 from fastgmm.data.files.number_parser import NumberParser
 
 _TELLING_CELLS = 3  # a column's kind must not hang on one bad cell
-_TOTAL = re.compile(r"(grand )?totals?:?|sum(me)?:?|gesamt:?", re.IGNORECASE)
 
 Block = tuple[np.ndarray, list[pa.Array], str]  # numbers, texts, and the decimal mark
 
@@ -94,8 +93,17 @@ class CsvTable(StoredTable):
             columns = [cut.texts.filter(cut.fields == self._positions[name]) for name in texts]
             yield cut.numbers, columns, mark
             n_rows += len(cut.numbers)
-        if n_rows > 2:
-            self._reject_totals(cut, numbers, n_rows - 1, threads)
+        if n_rows and is_total(
+            [
+                c.strip(PADDING + "\r\n")
+                for c in cut.last_row.decode().split(self._layout.separator)
+            ],
+            cut.numbers,
+            n_rows,
+            lambda: (again.numbers for again, _ in self._converted(numbers, (), threads)),
+        ):
+            row = quote(self.file, self._rows.record(n_rows - 1), self._layout.separator)
+            raise ValueError(f"{row} adds up the rows above it, so it is not data. Remove it.")
 
     def _converted(
         self, numbers: Sequence[str], texts: Sequence[str], threads: Callable[[], int]
@@ -142,25 +150,6 @@ class CsvTable(StoredTable):
                     f"{self.locate(row)}: {cell!r} lies beyond the last named column. Remove it, "
                     "or name its column in the header."
                 )
-
-    def _reject_totals(
-        self, cut: Cut, numbers: Sequence[str], row: int, threads: Callable[[], int]
-    ) -> None:
-        """Raise if the last row is labelled as a total, and adds up the rows above it."""
-        cells = cut.last_row.decode().split(self._layout.separator)
-        label = next(filter(_TOTAL.fullmatch, (c.strip(PADDING + "\r\n") for c in cells)), None)
-        if label is None:
-            return
-        with np.errstate(all="ignore"):
-            sums = sum(
-                np.nansum(c.numbers, axis=0) for c, _ in self._converted(numbers, (), threads)
-            )
-        last = cut.numbers[-1]
-        if np.isclose(last, sums / 2, rtol=1e-3, atol=0)[last != 0].any():
-            raise ValueError(
-                f"{self.locate(row)}: the row {label!r} adds up the rows above it, so it is not "
-                "data. Remove it."
-            )
 
     def _describe(self, start: int, rows: np.ndarray, fields: np.ndarray, position: int) -> str:
         record, j = self._rows.record(start + int(rows[position])), fields[position]
