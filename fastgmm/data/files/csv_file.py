@@ -96,7 +96,7 @@ class CsvTable(StoredTable):
         if n_rows and is_total(
             [
                 c.strip(PADDING + "\r\n")
-                for c in cut.last_row.decode().split(self._layout.separator)
+                for c in cut.last_row.decode().split(self._layout.separator[0])
             ],
             cut.numbers,
             n_rows,

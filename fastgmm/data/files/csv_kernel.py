@@ -13,6 +13,7 @@ import pyarrow as pa
 from numba import types
 
 from fastgmm.data.files import decimals
+from fastgmm.data.files.csv_text import ALIGNED
 from fastgmm.data.files.decimals import MARGIN, inlined, read_number
 from fastgmm.kernels.compiler import array_type, kernel
 from fastgmm.kernels.pointer import Pointer, pointer
@@ -49,8 +50,8 @@ def _after_line_end(text: Pointer, at: int) -> int:
 
 
 @inlined
-def _skip_spaces(text: Pointer, at: int, separator: int) -> int:
-    while text[at] == _SPACE and separator != _SPACE:
+def _skip_spaces(text: Pointer, at: int, wanted: bool) -> int:
+    while wanted and text[at] == _SPACE:
         at += 1
     return at
 
@@ -79,11 +80,14 @@ def _read_cell(text: Pointer, at: int, separator: int, mark: int) -> tuple[float
     if is_quoted:
         at += 1
     else:
-        at, mark = _skip_spaces(text, at, separator), _NO_MARK if mark == separator else mark
+        at, mark = (
+            _skip_spaces(text, at, separator != _SPACE),
+            _NO_MARK if mark == separator else mark,
+        )
     value, at = read_number(text, at, mark)
     if is_quoted:
         return (value, at + 1) if text[at] == _QUOTE else (np.nan, at)
-    return value, _skip_spaces(text, at, separator)
+    return value, _skip_spaces(text, at, separator != _SPACE)
 
 
 @inlined
@@ -131,6 +135,7 @@ def cutting_kernel(version: str) -> tuple[Any, Any]:
         data: Any,
         size: int,
         separator: int,
+        is_aligned: bool,
         mark: int,
         roles: Any,
         numbers: Any,
@@ -146,6 +151,7 @@ def cutting_kernel(version: str) -> tuple[Any, Any]:
             at = _skip_blank_row(text, start, separator, width)
             if at > start:
                 continue
+            at = _skip_spaces(text, at, is_aligned)
             for field in range(width):
                 end, is_read = at, False
                 if role[field] >= 0:
@@ -161,6 +167,9 @@ def cutting_kernel(version: str) -> tuple[Any, Any]:
                     if role[field] != IGNORED:
                         cells[n_texts], offsets[n_texts + 1] = n_rows * width + field, used
                         n_texts += 1
+                if is_aligned and text[end] == _SPACE:  # go to the run's last, or to the line end
+                    end = _skip_spaces(text, end, True)
+                    end -= not _ends_line(text[end])
                 if (text[end] == separator) == (field == width - 1):
                     return n_rows, n_texts, last_row, _MALFORMED
                 at = end + 1
@@ -170,7 +179,15 @@ def cutting_kernel(version: str) -> tuple[Any, Any]:
 
     kinds = (np.float64, 2), (np.uint8, 1), (np.int32, 1), (np.int32, 1)
     outputs = [array_type(*kind, readonly=False) for kind in kinds]
-    return cut, (array_type(np.uint8), *[types.intp] * 3, array_type(np.intp), *outputs)
+    return cut, (
+        array_type(np.uint8),
+        types.intp,
+        types.intp,
+        types.boolean,
+        types.intp,
+        array_type(np.intp),
+        *outputs,
+    )
 
 
 def cut_lines(lines: np.ndarray, separator: str, mark: str | None, roles: np.ndarray) -> Cut | None:
@@ -186,7 +203,7 @@ def cut_lines(lines: np.ndarray, separator: str, mark: str | None, roles: np.nda
     numbers = np.empty((most_rows, np.count_nonzero(roles >= 0)))
     copies = np.empty(size, np.uint8)
     offsets, cells = np.empty((2, most_rows * width + 1), np.int32)
-    codes = ord(separator), ord(mark) if mark else _NO_MARK
+    codes = ord(separator[0]), separator == ALIGNED, ord(mark) if mark else _NO_MARK
     n_rows, n_texts, last_row, end = cutting_kernel(_VERSION)(
         lines, size, *codes, roles, numbers, copies, offsets, cells
     )

@@ -75,7 +75,7 @@ def _take_head(text: Iterable[str]) -> tuple[list[str], bool]:
 
 
 def _point_is_usual(separator: str, rows: list[Record]) -> bool:
-    if separator in ", ;":
+    if separator[0] in ", ;":
         return separator != ";"
     # Tabs and pipes are used everywhere, so only the likes of 987 above 1.234 raise a doubt.
     columns = zip(*(record.cells for record in rows), strict=True)

@@ -7,10 +7,11 @@ from itertools import islice
 
 from fastgmm.data.files.base import DataFile
 from fastgmm.data.files.cells import is_missing, is_number
-from fastgmm.data.files.csv_text import Record, split_records
+from fastgmm.data.files.csv_text import ALIGNED, Record, split_records
 
 _CANDIDATES = ";\t|,"  # commas also occur in numbers and prose, so they lose ties
 _LINES = 60
+_HAS_SPARE_SPACE = re.compile(r"^ |  | $").search
 
 
 def declared_separator(line: str) -> str | None:
@@ -40,9 +41,12 @@ def find_separator(file: DataFile, lines: Sequence[str], decimal: str | None) ->
         return next(iter(tables))
     if tables:
         return max(tables, key=lambda separator: _score(tables[separator]))
-    # Spaces are trusted only singly: in aligned columns, runs of them would shift the cells.
-    rows = _table_rows(file, lines, " ")
-    return " " if rows and all(map(all, rows)) and any(map(is_number, rows[-1])) else ","
+    for separator in " ", ALIGNED:
+        rows = _table_rows(file, lines, separator)
+        if rows and all(map(all, rows)) and any(map(is_number, rows[-1])):
+            # In aligned columns, the widest rows may have single spaces.
+            return ALIGNED if any(map(_HAS_SPARE_SPACE, lines[-len(rows) :])) else separator
+    return ","
 
 
 def _is_one_column(lines: Sequence[str]) -> bool:

@@ -15,6 +15,8 @@ from fastgmm.data.files.base import DataFile
 from fastgmm.data.files.cells import PADDING
 from fastgmm.data.files.paths import COMPRESSIONS
 
+ALIGNED = "  "  # as a separator: any run of spaces, except at the ends of a line
+
 
 @dataclass(frozen=True)
 class CsvOptions:
@@ -75,11 +77,18 @@ def split_records(
     file: DataFile, lines: Iterable[str], separator: str, skipped: int, *, strict: bool = False
 ) -> Iterator[Record]:
     """Split lines that follow ``skipped`` others. ``strict`` looks for quotes left open."""
-    lines, last = iter(lines), skipped
+    lines, last, is_aligned = iter(lines), skipped, separator == ALIGNED
+    if is_aligned:
+        lines = (text.rstrip("\r\n").strip(" ") + "\n" for text in lines)
     for text in lines:
         line = last = last + 1
-        if '"' in text:
-            reader = csv.reader(chain([text], lines), delimiter=separator, strict=strict)
+        if is_aligned or '"' in text:
+            reader = csv.reader(
+                chain([text], lines),
+                delimiter=separator[0],
+                skipinitialspace=is_aligned,
+                strict=strict,
+            )
             try:
                 cells = next(reader)
             except csv.Error as error:

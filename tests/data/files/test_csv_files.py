@@ -40,6 +40,9 @@ def write(tmp_path, monkeypatch):
         "a;b\r\n1,5;2\r\n-3;4,25\r\n",
         "a\tb\r1.5\t2\r-3\t4.25\r",
         "# a b\n1.5 2\n-3 4.25\n",
+        "    a     b\n  1.5     2\n   -3  4.25\n",
+        "a b \r\n1.5 2 \r\n\r\n-3 4.25 \r\n",
+        'Report\na    s      b\n1.5  "x y"  2\n-3   z      4.25',
         "\ufeffa|b\n1.5|2\n-3|4.25\n",
         '"a","b"\n"1,5","2"\n"-3","4,25"\n',
         'a , b\n +1.5 , "2"\n\N{MINUS SIGN}3, 425e-2\n',
@@ -106,6 +109,7 @@ def test_values(write, text, options, expected):
         ("a,b\n1,2\n3\n4,5\n", ["line 3", "1 field"]),
         ("a,b\n" + "1,2\n" * MANY + "1,2,3\n", [f"line {MANY + 2}", "'1,2,3'", "separator="]),
         ("a,b,\n" + "1,2,\n" * MANY + "1,2,3\n", [f"line {MANY + 2}", "'3'"]),
+        ("a  b  c\n1  2  3\n4     6\n7  8  9\n", ["line 3", "2 field"]),
         ("1,2\n3,4,5\n6,7,9\n", ["line 1", "2 field", "skip_rows="]),
         ("x,1\ny,4,5,1\nz,7,9,2\n", ["line 1", "skip_rows=1"]),
         ("a;b\n1,234;2\n", ["line 2", "'1,234'", "decimal="]),
@@ -156,6 +160,12 @@ def test_bad_options(write, options):
 def test_late_decimal(write, separator, late):
     text = "a|b\n".replace("|", separator) + f"5{separator}2\n" * MANY + f"{late}{separator}2\n"
     assert values(scan(write(text)))["a"] == [5] * MANY + [1.7]
+
+
+def test_aligned_columns_of_changing_width(write):
+    rows = [(-100.5, 1000.25)] * 5 + [(i / 4, 7.0) for i in range(MANY)]
+    found = scan(write("".join(f"{a:6.2f} {b:7.2f}\n" for a, b in rows), "t.txt"))
+    assert list(zip(*values(found).values(), strict=True)) == rows
 
 
 def test_column_that_starts_with_a_long_gap(write):
