@@ -38,7 +38,7 @@ def _floor(ctx: click.Context, param: click.Parameter, value: Any) -> Any:
 
 
 def _new_estimator(sizes: list[int], families: tuple[str, ...]) -> Any:
-    if len(sizes) > 1 or len(families) > 1:
+    if len(sizes) > 1 or len(set(families)) > 1:
         return fastgmm.GaussianMixtureIC(sizes, covariance_type=families or FAMILIES)
     return fastgmm.GaussianMixture(sizes[0], covariance_type=families[0] if families else "full")
 

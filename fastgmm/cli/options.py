@@ -14,6 +14,8 @@ FILE = click.Path(readable=False, path_type=Path)  # a missing file has an exit 
 
 
 def _split_names(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> list[str]:
+    if param.name == "columns" and not all(map(str.strip, values)):  # as from an unset variable
+        raise click.BadParameter("Name at least one column.")
     try:
         return [name for row in csv.reader(values, skipinitialspace=True) for name in row]
     except csv.Error:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.data.files.base import abridge
 from fastgmm.data.files.scan import Scan
 from fastgmm.data.local import Local, Partition
 from fastgmm.data.partitioned import Opener
@@ -47,6 +48,11 @@ class Scanned(Local):
         heads = (chunk for piece in self._pieces for chunk in piece.read() if len(chunk))
         head = next(heads, np.empty((0, len(columns))))
         super().__init__(head, None if isinstance(head, np.ndarray) else columns, request)
+        if request.n_features not in (None, self.n_features) and not (request.names and scan.named):
+            raise ValueError(
+                f"X has {self.n_features} features, in {abridge(map(repr, columns))}, but the "
+                f"model has {request.n_features}. Choose them with columns= or exclude=."
+            )
         self._columns = columns  # files of other formats may follow a matrix
         self.names = columns if scan.named and self.n_features == len(columns) else None
         self._reads_ahead = len(head) < sum(piece.n_rows for piece in self._pieces)

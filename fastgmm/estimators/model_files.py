@@ -29,8 +29,8 @@ def plain(value: Any) -> Any:
             return {"Generator": value.bit_generator.state}
         case os.PathLike():
             return os.fspath(value)
-        case list() | tuple():
-            return type(value)(map(plain, value))
+        case list():
+            return list(map(plain, value))
         case str() | np.generic():
             return value
         case _ if hasattr(value, "__array__"):

@@ -126,3 +126,10 @@ def test_kinds_and_formats_of_plot(model):
         assert word in Path("out.svg").read_text()
     run("plot model.npz --columns b -o out.pdf")
     assert Path("out.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_a_model_without_names_asks_which_columns_to_take(frame):
+    fastgmm.GaussianMixture().fit(frame[["a"]].to_numpy()).save("one.npz")
+    message = refusal("predict one.npz rows.csv", 3)
+    assert all(part in message for part in ("'a', 'b'", "model has 1", "--columns"))
+    assert "at least one" in refusal("predict one.npz rows.csv --columns ''", 2)

@@ -1,5 +1,6 @@
 import json
 import zipfile
+from collections import namedtuple
 
 import numpy as np
 import pandas as pd
@@ -145,6 +146,11 @@ def test_arrays_of_any_layout_come_back_writable(tmp_path, array):
     np.testing.assert_array_equal(back, array, strict=True)
     assert back.flags.writeable
     assert back.flags.aligned
+
+
+def test_a_named_tuple_among_the_parameters_is_saved_as_a_tuple(tmp_path):
+    model = GaussianMixture(means_init=[namedtuple("Point", "a b")(0, 1)]).fit(FRAME)
+    assert reloaded(model, tmp_path).means_init == [(0, 1)]
 
 
 def test_numpy_alone_can_read_it(tmp_path):

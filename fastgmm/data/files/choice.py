@@ -1,6 +1,6 @@
 """Which columns are features, and why the others are not."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import cast
 
@@ -131,7 +131,15 @@ class Catalogue:
 def _unknown(source: StoredTable, name: str, asked_by: str = "") -> ValueError:
     known = abridge(map(repr, source.columns), 30)
     why = "" if source.named else " It has no names of its own."
+    why += _case_hint([name], source.columns)
     return ValueError(f"{source.file} has no column {name!r}{asked_by}.{why} It has {known}.")
+
+
+def _case_hint(names: Iterable[str], others: Collection[str]) -> str:
+    """Point out a name that differs only in case. It is not taken, since T and t may differ."""
+    folded = {other.casefold(): other for other in others}
+    name = next((n for n in names if n not in others and n.casefold() in folded), None)
+    return f" Letter case counts, so {folded[name.casefold()]!r} is not {name!r}." if name else ""
 
 
 def _check_same_columns(first: StoredTable, other: StoredTable) -> None:
@@ -142,4 +150,5 @@ def _check_same_columns(first: StoredTable, other: StoredTable) -> None:
         if only:
             differences.append(f"only {has.file} has {abridge(map(repr, only))}")
     if differences:
-        raise ValueError(f"The files' columns differ: {'; '.join(differences)}.")
+        hint = _case_hint(first.columns, other.columns)
+        raise ValueError(f"The files' columns differ: {'; '.join(differences)}.{hint}")

@@ -16,4 +16,9 @@ def is_counter(name: str, integers: Sequence[int] | Sequence[str]) -> bool:
     steps = (b - a for a, b in pairwise(map(int, integers)))
     if len(integers) >= TELLING_ROWS and all(step == 1 for step in steps):
         return True
-    return _NAME.fullmatch(name) is not None and len(set(integers)) == len(integers)
+    return has_counter_name(name) and len(set(integers)) == len(integers)
+
+
+def has_counter_name(name: str) -> bool:
+    """Tell whether a name is like id, index or row."""
+    return _NAME.fullmatch(name) is not None

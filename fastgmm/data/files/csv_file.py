@@ -1,5 +1,6 @@
 """A CSV file: what its columns hold, and their values."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
@@ -19,7 +20,7 @@ from fastgmm.data.files.cells import (
     is_word,
     kind_of_cells,
 )
-from fastgmm.data.files.counters import is_counter
+from fastgmm.data.files.counters import has_counter_name, is_counter
 from fastgmm.data.files.csv_blocks import CsvRows
 from fastgmm.data.files.csv_kernel import AS_TEXT, IGNORED, Cut
 from fastgmm.data.files.csv_layout import find_layout
@@ -30,6 +31,12 @@ from fastgmm.data.files.number_parser import NumberParser
 _TELLING_CELLS = 3  # a column's kind must not hang on one bad cell
 
 Block = tuple[np.ndarray, list[pa.Array], str]  # numbers, texts, and the decimal mark
+
+
+def _numbers_the_rows(name: str, cells: Sequence[str]) -> bool:
+    if has_counter_name(name):  # it may have passed through floats
+        cells = [re.sub(r"[.,]0+$", "", cell) for cell in cells]
+    return are_integers(cells[:1]) and are_integers(cells) and is_counter(name, cells)
 
 
 class CsvTable(StoredTable):
@@ -55,7 +62,7 @@ class CsvTable(StoredTable):
         self._counters = {
             name
             for name, cells in zip(layout.names, first_cells, strict=True)
-            if are_integers(cells[:1]) and are_integers(cells) and is_counter(name, cells)
+            if _numbers_the_rows(name, cells)
         }
 
     def _fill_up(self, first_cells: Sequence[Sequence[str]]) -> list[Sequence[str]]:

@@ -77,10 +77,12 @@ class HeaderFinder:
     def _has_row_names(self) -> bool:
         """Tell whether the first field is the one that R leaves out of its header."""
         labels = [row[0] for row in self._body]
-        if self._header or (len(labels) > 1 and labels == [str(i + 1) for i in range(len(labels))]):
-            return True
         # Unquoted decimal commas also make rows wider than their header.
         trusted = self._first_cell_is_quoted or self._separator != ","
+        counts_up = len(labels) > 1 and labels == [str(i + 1) for i in range(len(labels))]
+        like_decimals = not trusted and all(row[1].isdigit() for row in self._body)
+        if self._header or (counts_up and not (like_decimals and self.width == 2)):
+            return True
         return trusted and len(set(labels)) == len(labels) and all(map(_is_label, labels))
 
     def _names_the_numbers(self, record: Record) -> bool:

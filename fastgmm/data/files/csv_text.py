@@ -1,12 +1,12 @@
 """A CSV file line by line: slow, but with the line numbers that pyarrow does not give."""
 
-import codecs
 import csv
 import io
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
+from numbers import Integral
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -34,17 +34,17 @@ class CsvOptions:
         if separator is not None and not (
             len(separator) == 1 and separator.isascii() and separator not in '"\r\n'
         ):
-            raise ValueError(f"separator={separator!r} must be one character, such as ';'.")
+            raise ValueError(f"separator={separator!r} must be one ASCII character, such as ';'.")
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"decimal={self.decimal!r} must be '.' or ','.")
         if self.header is not None and not isinstance(self.header, bool):
             raise ValueError(f"header={self.header!r} must be True or False.")
-        if skip is not None and (not isinstance(skip, int) or skip < 0):
+        if skip is not None and (not isinstance(skip, Integral) or skip < 0):
             raise ValueError(f"skip_rows={skip!r} must be a number of lines, 0 or more.")
         try:
-            codecs.lookup(self.encoding)
+            io.TextIOWrapper(io.BytesIO(), self.encoding)
         except LookupError:
-            raise ValueError(f"encoding={self.encoding!r} is not a known encoding.") from None
+            raise ValueError(f"encoding={self.encoding!r} is not a known text encoding.") from None
 
 
 class Record(NamedTuple):

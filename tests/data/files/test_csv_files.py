@@ -55,6 +55,7 @@ def write(tmp_path, monkeypatch):
         "a,b\n1.5,2,\n-3,4.25,\n",
         "a,b,\n1.5,2\n-3,4.25\n",
         "\ufeffsep=;\na;b\n1,5;2\n-3;4,25\n",
+        "id,a,b\n1.0,1.5,2\n2.0,-3,4.25\n",
         ",a,b\n7,1.5,2\n3,-3,4.25\n",
         '"a","b"\n"7",1.5,2\n"3",-3,4.25\n',
         "a\tb\nBRCA1\t1.5\t2\nTP53\t-3\t4.25\n",
@@ -119,6 +120,7 @@ def test_values(write, text, options, expected):
         ("a;b\n1.234;2\n" + "1;2\n" * MANY + "1;2,5\n", ["line 2", "'1.234'", "decimal="]),
         ("a;b\n1,5;2,5\n1.5;2\n", ["line 3", "'1.5'", "decimal="]),
         ("a\n3,5\n4,25\n", ["line 1", "decimal=','"]),
+        ("a\n1,5\n2,25\n3,5\n", ["line 1", "decimal=','"]),
         ("name,a\nx,3,5\ny,4,25\n", ["line 1", "decimal=','"]),
         ("oops,2\n1,3\n4,5\n", ["line 1", "'oops,2'", "header="]),
         ("city,2019,2020\nRome,1.5,2.5\n", ["line 1", "header="]),
@@ -149,7 +151,14 @@ def test_errors_name_the_file_the_place_and_the_fix(write, text, parts):
 
 @pytest.mark.parametrize(
     "options",
-    [{"separator": ";;"}, {"decimal": ";"}, {"header": 0}, {"skip_rows": -1}, {"encoding": "no"}],
+    [
+        {"separator": ";;"},
+        {"decimal": ";"},
+        {"header": 0},
+        {"skip_rows": -1},
+        {"encoding": "no"},
+        {"encoding": "hex"},
+    ],
 )
 def test_bad_options(write, options):
     with pytest.raises(ValueError, match=f"{next(iter(options))}="):

@@ -67,6 +67,7 @@ def test_named_columns(path, caplog):
     ("options", "message"),
     [
         ({"columns": ["b"]}, "no column 'b', which columns="),
+        ({"columns": ["A"]}, "case counts, so 'a' is not 'A'"),
         ({"exclude": ["b"]}, "no column 'b', which exclude="),
         ({"columns": ["day"]}, "'day' is not numeric"),
         ({"columns": ["a", "a"]}, "more than once"),
@@ -143,6 +144,8 @@ def test_padded_partition_key_is_a_number_or_kept_as_written(write):
 def test_files_whose_columns_differ(write):
     with pytest.raises(ValueError, match=r"only 1\.csv has 'a'; only 2\.csv has 'b'"):
         scan([write("1.csv"), write("2.csv", "b\n1\n")])
+    with pytest.raises(ValueError, match="case counts"):
+        scan(["1.csv", write("2.csv", "A\n1\n")])
 
 
 def test_changed_and_missing_files(path):
