@@ -6,7 +6,7 @@ import numpy as np
 
 from fastgmm.estimators import checks
 from fastgmm.model.conditioning import marginal
-from fastgmm.model.mixture import Mixture
+from fastgmm.model.families import FULL, diagonals
 from fastgmm.model.sampling import draw
 
 _MOST_ROWS, _MOST_VALUES = 500_000, 2**23
@@ -48,17 +48,12 @@ class Scene(NamedTuple):
         return low + width * np.arange(np.ceil((high - low) / width) + 1)
 
 
-def _matrices(mixture: Mixture) -> np.ndarray:
-    (k, d), covariances = mixture.means.shape[1:], mixture.covariances[0]
-    return np.broadcast_to(covariances * (np.eye(d) if mixture.family.diagonal else 1), (k, d, d))
-
-
 def most_telling(model: Any, count: int) -> list[int]:
     """Return the columns in which the components differ most, in the model's order."""
     mixture = model._mixture()
     weights, means = mixture.weights[0], mixture.means[0]
     between = weights @ np.square(means - weights @ means)
-    within = weights @ _matrices(mixture).diagonal(0, 1, 2)
+    within = weights @ np.broadcast_to(diagonals(mixture.covariances[0]), means.shape)
     ratios = between / np.where(within > 0, within, 1)
     return sorted(np.argsort(-ratios, kind="stable")[:count].tolist())
 
@@ -103,5 +98,5 @@ def open_scene(model: Any, X: Any, columns: Any, sample_weight: Any) -> Scene:
         _view(_bulk(a) + _bulk(b, row_weights)) for a, b in zip(typical.T, rows.T, strict=True)
     ]
     labels = [_label(names[j]) if names else f"x{j}" for j in chosen]
-    components = mixture.weights[0], mixture.means[0], _matrices(mixture)
-    return Scene(labels, *components, rows, row_weights, np.array(limits))
+    weights, means, covariances = (array[0] for array in mixture.relax(FULL).arrays)
+    return Scene(labels, weights, means, covariances, rows, row_weights, np.array(limits))
