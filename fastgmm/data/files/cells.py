@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import filterfalse
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -87,15 +88,17 @@ def kind_of_cells(cells: Sequence[str]) -> str:
     return TIMESTAMP if 2 * dates > words.total() else TEXT
 
 
-def evident_mark(columns: Sequence[Sequence[str]]) -> str | None:
-    """Return the decimal mark, if some trimmed cells have only one and need it."""
+def evident_mark(columns: Sequence[Sequence[str]], point_is_usual: bool) -> str | None:
+    """Return the decimal mark, if some trimmed cells have only one and leave no doubt of it."""
     texts = list(map("".join, columns))
     marks = [mark for mark in OTHER_MARK if any(mark in text for text in texts)]
     if len(marks) != 1:
         return None
-    mark, other = marks[0], OTHER_MARK[marks[0]]
+    mark, is_doubtful = marks[0], re.compile(MAYBE_THOUSANDS[marks[0]]).fullmatch
     cells = (cell for column in columns for cell in column if mark in cell)
-    return mark if any(is_number(c, mark) and not is_number(c, other) for c in cells) else None
+    telling = next(filterfalse(is_doubtful, cells), None)
+    is_evident = is_number(telling, mark) if telling else mark == "." and point_is_usual
+    return mark if is_evident else None
 
 
 def clean(cells: pa.Array) -> pa.Array:

@@ -58,7 +58,8 @@ class CsvTable(StoredTable):
         super().__init__(file, columns, layout.named)
 
         self._numeric = [j for j, kind in enumerate(kinds) if kind in (NUMBER, EMPTY)]
-        self._marks = options.decimal, evident_mark([first_cells[j] for j in self._numeric])
+        evident = evident_mark([first_cells[j] for j in self._numeric], layout.point_is_usual)
+        self._marks = options.decimal, evident
         self._counters = {
             name
             for name, cells in zip(layout.names, first_cells, strict=True)

@@ -17,6 +17,8 @@ from fastgmm.data.files.cells import (
     matches,
 )
 
+_LONG_CELL = 20  # bytes; such cells are mostly numbers with too many digits for the kernel
+
 
 def _may_contain(cells: pa.Array, character: str) -> bool:
     """Look for a character in the array's bytes, which is far quicker than cell by cell."""
@@ -25,7 +27,7 @@ def _may_contain(cells: pa.Array, character: str) -> bool:
 
 
 def _cast(cells: pa.Array, mark: str) -> pa.Array | None:
-    """Return the cells as floats if all are plain numbers, which is the common and quick case."""
+    """Return the cells as floats if all are plain numbers."""
     if _may_contain(cells, OTHER_MARK[mark]):
         return None
     try:
@@ -70,7 +72,8 @@ class NumberParser:
         if self.mark:
             self.finish()
 
-        if (numbers := _cast(cells, mark)) is not None:
+        # A cast that fails is slow, so short cells, such as NA, are cleaned first.
+        if cells.nbytes > _LONG_CELL * len(cells) and (numbers := _cast(cells, mark)) is not None:
             return numbers
         cells = clean(cells)
         if (numbers := _cast(cells, mark)) is not None:

@@ -82,6 +82,8 @@ def test_files_as_people_save_them(write, text):
         ("a\n1\n\n2\n\n\n", {}, {"a": [1, None, 2]}),
         ('a\n1\n""\n', {}, {"a": [1, None]}),
         ("a,b\n1.234,2.345\n", {}, {"a": [1.234], "b": [2.345]}),
+        ("a\tb\n1.234.567\t2.345.678\n", {}, {"a": [1234567], "b": [2345678]}),
+        (f"a,b\n0.1{'0' * 30}1,{2**70}\n", {}, {"a": [0.1], "b": [2.0**70]}),
         ("a;b\n1,234;0,5\n", {}, {"a": [1.234], "b": [0.5]}),
         ("a;b\n1.234,5;1 000\n", {}, {"a": [1234.5], "b": [1000]}),
         ("a;b\n1,234;2\n", {"decimal": ","}, {"a": [1.234], "b": [2]}),
@@ -175,6 +177,16 @@ def test_aligned_columns_of_changing_width(write):
     rows = [(-100.5, 1000.25)] * 5 + [(i / 4, 7.0) for i in range(MANY)]
     found = scan(write("".join(f"{a:6.2f} {b:7.2f}\n" for a, b in rows), "t.txt"))
     assert list(zip(*values(found).values(), strict=True)) == rows
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("size", [1, 7, 64])
+def test_blocks_may_end_anywhere(write, monkeypatch, line_end, size):
+    monkeypatch.setattr(csv_blocks, "_BLOCK_BYTES", size)
+    notes = [f'é{i},{line_end}9,"' * (i % 3) + "x" for i in range(40)]
+    rows = [f'{i}.5,"{note.replace(chr(34), 2 * chr(34))}"' for i, note in enumerate(notes)]
+    found = scan(write(line_end.join(["\ufeffTitle", "", "a,note", *rows, "", ""])))
+    assert values(found, keep=["note"]) == {"a": [i + 0.5 for i in range(40)], "note": notes}
 
 
 def test_column_that_starts_with_a_long_gap(write):
