@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import islice
 
 from fastgmm.data.files.base import DataFile
-from fastgmm.data.files.cells import is_missing, is_number
+from fastgmm.data.files.cells import is_missing, is_number, is_word
 from fastgmm.data.files.csv_text import ALIGNED, Record, split_records
 
 _CANDIDATES = ";\t|,"  # commas also occur in numbers and prose, so they lose ties
@@ -41,6 +41,11 @@ def find_separator(file: DataFile, lines: Sequence[str], decimal: str | None) ->
         return next(iter(tables))
     if tables:
         return max(tables, key=lambda separator: _score(tables[separator]))
+    words = list(filter(is_word, map(str.strip, lines)))
+    if (
+        0 < 2 * len(words) <= len(lines) and " " not in words[-1]
+    ):  # one name above one column, of numbers such as 1 234
+        return ","
     for separator in " ", ALIGNED:
         rows = _table_rows(file, lines, separator)
         if rows and all(map(all, rows)) and any(map(is_number, rows[-1])):
