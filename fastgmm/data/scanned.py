@@ -36,14 +36,9 @@ class Scanned(Local):
     def __init__(self, scan: Scan, request: Request) -> None:
         columns = _features(scan, request)
         numbers = list(dict.fromkeys([*columns, *filter(None, [request.weight_column])]))
-        self._scan, self._pieces = (
-            scan,
-            scan.pieces(
-                numbers,
-                request.keep or (),
-                as_matrix=not request.weight_column,
-                threads=thread_counter(request.n_jobs),
-            ),
+        self._scan, threads = scan, thread_counter(request.n_jobs)
+        self._pieces = scan.pieces(
+            numbers, request.keep or (), as_matrix=not request.weight_column, threads=threads
         )
         heads = (chunk for piece in self._pieces for chunk in piece.read() if len(chunk))
         head = next(heads, np.empty((0, len(columns))))

@@ -101,15 +101,11 @@ class CsvTable(StoredTable):
             columns = [cut.texts.filter(cut.fields == self._positions[name]) for name in texts]
             yield cut.numbers, columns, mark
             n_rows += len(cut.numbers)
-        if n_rows and is_total(
-            [
-                c.strip(PADDING + "\r\n")
-                for c in cut.last_row.decode().split(self._layout.separator[0])
-            ],
-            cut.numbers,
-            n_rows,
-            lambda: (again.numbers for again, _ in self._converted(numbers, (), threads)),
-        ):
+        if not n_rows:
+            return
+        last_cells = cut.last_row.decode().rstrip().split(self._layout.separator[0])
+        again = (each.numbers for each, _ in self._converted(numbers, (), threads))
+        if is_total([cell.strip(PADDING) for cell in last_cells], cut.numbers, n_rows, again):
             row = quote(self.file, self._rows.record(n_rows - 1), self._layout.separator)
             raise ValueError(f"{row} adds up the rows above it, so it is not data. Remove it.")
 
@@ -117,10 +113,8 @@ class CsvTable(StoredTable):
         self, numbers: Sequence[str], texts: Sequence[str], threads: Callable[[], int]
     ) -> Iterator[tuple[Cut, str]]:
         """Yield the blocks with all their numbers filled in, and the decimal mark."""
-        parser, n_named = (
-            NumberParser(*self._marks, self._layout.point_is_usual),
-            len(self._layout.names),
-        )
+        parser = NumberParser(*self._marks, self._layout.point_is_usual)
+        n_named = len(self._layout.names)
         roles = np.full(self._layout.width, IGNORED)
         roles[[self._positions[name] for name in numbers]] = range(len(numbers))
         roles[[self._positions[name] for name in texts]] = roles[n_named:] = AS_TEXT

@@ -25,7 +25,7 @@ _LF, _CR, _QUOTE, _SPACE, _TAB = b'\n\r" \t'
 _NO_MARK, _OPEN, _MALFORMED = -1, -1, -2
 # The cache of kernels watches only the sources in its own package.
 _SOURCES = b"".join(Path(name).read_bytes() for name in (__file__, decimals.__file__))
-_VERSION = hashlib.sha256(_SOURCES).hexdigest()[:16]
+VERSION = hashlib.sha256(_SOURCES).hexdigest()[:16]
 
 
 class Cut(NamedTuple):
@@ -196,7 +196,7 @@ def cut_lines(lines: np.ndarray, separator: str, mark: str | None, roles: np.nda
     Without a ``mark``, only integers are plain numbers.
     """
     size, width = len(lines) - MARGIN, len(roles)
-    n_lines, all_bits = survey_kernel(_VERSION)(lines[MARGIN:])
+    n_lines, all_bits = survey_kernel(VERSION)(lines[MARGIN:])
     if all_bits > 127:
         str(lines[MARGIN:].data, "utf-8")  # raises if it is not
     most_rows = min(n_lines, size // width) + 1
@@ -204,7 +204,7 @@ def cut_lines(lines: np.ndarray, separator: str, mark: str | None, roles: np.nda
     copies = np.empty(size, np.uint8)
     offsets, cells = np.empty((2, most_rows * width + 1), np.int32)
     codes = ord(separator[0]), separator == ALIGNED, ord(mark) if mark else _NO_MARK
-    n_rows, n_texts, last_row, end = cutting_kernel(_VERSION)(
+    n_rows, n_texts, last_row, end = cutting_kernel(VERSION)(
         lines, size, *codes, roles, numbers, copies, offsets, cells
     )
     if end == _MALFORMED:

@@ -1,7 +1,7 @@
 """Recognises a last row that adds up the rows above it."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -10,10 +10,7 @@ _LEAST_ROWS, _NEAR_ROWS = 5, 100
 
 
 def is_total(
-    cells: Sequence[str],
-    last_block: np.ndarray,
-    n_rows: int,
-    blocks: Callable[[], Iterable[np.ndarray]],
+    cells: Sequence[str], last_block: np.ndarray, n_rows: int, blocks: Iterable[np.ndarray]
 ) -> bool:
     """Judge the last row by its trimmed cells and its numbers. Reading all ``blocks`` is dear."""
     is_labelled, last = any(map(_LABEL.fullmatch, cells)), last_block[-1]
@@ -21,7 +18,7 @@ def is_total(
     if n_rows <= 2 or not (is_labelled or _stands_out(last_block, telling, n_rows)):
         return False
     with np.errstate(all="ignore"):
-        sums = sum(np.nansum(block, axis=0) for block in blocks()) - last
+        sums = sum(np.nansum(block, axis=0) for block in blocks) - last
         adds_up = np.isclose(last, sums, rtol=2e-3, atol=0)[telling]
     return bool(adds_up.any() if is_labelled else adds_up.all())
 
