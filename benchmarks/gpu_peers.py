@@ -48,6 +48,7 @@ def run_torchgmm(X, start):
     trainer = {"accelerator": "gpu", "devices": 1, "precision": 8 * X.itemsize}
 
     def fit(max_iter):
+        torch.set_default_dtype(X.dtype)  # its sums are kept in this
         model = GaussianMixture(
             start["n_components"],
             covariance_type=start["covariance_type"],

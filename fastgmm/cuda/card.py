@@ -4,17 +4,18 @@ import os
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib.util import find_spec
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from fastgmm.cuda.layout import SIMULATED, Limits, Variant
 
-ALIGNMENT = 256  # bytes, of each array within an allocation
+_ALIGNMENT = 256  # bytes, of each array within an allocation
 
 
 class Memory:
@@ -32,16 +33,22 @@ class Workspace:
         self._card, self._lock = card, threading.Lock()
         self._memory: Memory | None = None
 
+    @staticmethod
+    def lay_out(sizes: Iterable[int]) -> tuple[list[int], int]:
+        """Return where arrays of so many bytes start in one piece of memory, and its size."""
+        *starts, total = accumulate((size + -size % _ALIGNMENT for size in sizes), initial=0)
+        return starts, total
+
     @contextmanager
     def lend(self, *sizes: int) -> Iterator[list[int]]:
         """Give the addresses of arrays of so many bytes; that of an empty one is null."""
-        ends = np.cumsum([0] + [size + -size % ALIGNMENT for size in sizes]).tolist()
+        starts, total = self.lay_out(sizes)
         with self._lock:
-            if self._memory is None or self._memory.size < ends[-1]:
+            if self._memory is None or self._memory.size < total:
                 self._memory = None  # frees the old memory first
-                self._memory = Memory(self._card, ends[-1])
+                self._memory = Memory(self._card, total)
             base = self._memory.address
-            yield [base + start if size else 0 for start, size in zip(ends, sizes, strict=False)]
+            yield [base + start if size else 0 for start, size in zip(starts, sizes, strict=True)]
 
 
 class Card(ABC):

@@ -81,6 +81,8 @@ def _statistics(
             "X has values so far apart that their squares overflow float64. "
             "Rescale the columns, or drop the extreme rows."
         )
+    if sweep.must_repeat(counts, means, scatters):
+        return _statistics(densities, centres, assignment, watch, table)
     if table.has_gaps and densities.family.shared:
         scatters = scatters.sum(axis=1, keepdims=True)
     if table.weights is not None:

@@ -52,6 +52,10 @@ class Sweep(ABC):
     def run(self, matrix: Any, weights: Any, outputs: Outputs) -> None:
         """Add the next wave, of at most `wave_rows` rows, to `totals`."""
 
+    def must_repeat(self, counts: np.ndarray, means: np.ndarray, scatters: np.ndarray) -> bool:
+        """Say whether a shortcut has spoilt these `moments`. The next pass will then not take it."""
+        return False
+
     def moments(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, bool]:
         """Return counts, means, centred scatters, and whether they are finite."""
         n_models, k, d = len(self.totals), self.plan.n_components, self.plan.n_features

@@ -19,7 +19,7 @@ from fastgmm.cuda.layout import SIMULATED
 from fastgmm.data.passes import accumulate
 from fastgmm.data.source import Request
 from fastgmm.data.table import Table
-from fastgmm.model.families import FAMILIES
+from fastgmm.model.families import FAMILIES, diagonals
 from fastgmm.model.mixture import Mixture
 from tests import reference
 from tests.helpers import (
@@ -47,7 +47,13 @@ SHAPES = [(70, 2, 3), (45, 3, 1), (45, 7, 2), (40, 11, 5)]
 if not SIMULATED:
     SHAPES = [(67, 1, 1), (300_001, 2, 8), (20_011, 3, 5), (9999, 4, 300), (200_003, 7, 2)]
     SHAPES += [(9001, 8, 120), (150_000, 13, 6), (9001, 16, 130), (40_000, 21, 3), (5000, 32, 90)]
-    SHAPES += [(80_000, 39, 9), (9000, 130, 4), (2500, 1021, 2), (20_000, 2, 4096)]
+    SHAPES += [
+        (80_000, 39, 9),
+        (9000, 130, 4),
+        (2500, 1021, 2),
+        (7001, 101, 170),
+        (20_000, 2, 4096),
+    ]
 
 
 class OnCard:
@@ -77,6 +83,8 @@ def assert_same_statistics(X, mixture, weights=None, hard=False):
         found.scatters[...] /= np.maximum(theirs.masses, 1)[..., None, None]  # to covariances
         found.means[theirs.counts < 1e-12] = 0  # these are placeholders
     assert_close(ours.arrays, theirs.arrays, tolerance)
+    if hard and X.dtype == np.float64:  # however small the variances are
+        np.testing.assert_allclose(diagonals(ours.scatters), diagonals(theirs.scatters), 1e-6)
 
 
 @every_family
@@ -96,6 +104,24 @@ def test_wide_rows_match_the_reference(family, d):
     expected = reference.em_step(X, *model, np.ones(len(X)))
     ridge = np.eye(d) if family != "diag" else 1
     assert_close(parameters(fitted), (*expected[:2], expected[2] + ridge), 1e-9)
+
+
+@pytest.mark.parametrize("family", ["diag", "spherical"])
+@both_dtypes
+@pytest.mark.parametrize(("apart", "tightness"), [(2, 1), (1e5, 1), (2, 1e-7)])
+def test_many_wide_components_keep_their_digits(family, dtype, apart, tightness):
+    """Their squares are multiplied out, unless the means are far apart or the rows are tight."""
+    n, k = (75, 25) if SIMULATED else (50_000, 70)
+    X, (weights, means, covariances, _) = problem(n, 24, k, family, spread=apart)
+    centres = means[np.arange(n) % k]
+    X = (centres + (X - centres) * tightness).astype(dtype)
+    mixture = as_mixture(weights, means, covariances * 0 + 1, family)
+    assert_same_statistics(X, mixture, np.arange(n) % 7 + 1, hard=tightness < 1)
+    model = GaussianMixture.from_parameters(weights, means.astype(dtype), covariances, family)
+    expected = model.score_samples(X[:30])
+    assert_close(
+        [model.set_params(device="cuda").score_samples(X[:30])], [expected], TOLERANCE[dtype]
+    )
 
 
 @pytest.mark.parametrize(("family", "d"), [("spherical", 3), ("full", 5), ("tied", 2)])
