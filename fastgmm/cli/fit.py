@@ -57,7 +57,7 @@ def _resumed_estimator(start: Path, sizes: list[int], families: tuple[str, ...])
 def _forget_the_run(model: Any) -> None:
     """Reset the settings that whoever loads the model should not inherit."""
     for each in (model, getattr(model, "best_estimator_", model)):
-        each.set_params(verbose=0, n_jobs=None, checkpoint=None)
+        each.set_params(verbose=0, n_jobs=None, device="cpu", checkpoint=None)
         if hasattr(each, "warm_start"):
             each.set_params(warm_start=False)
 
@@ -100,6 +100,7 @@ def _describe_input(model: Any, files: Any, weights: str | None) -> dict[str, An
 @click.option("--reg-covar", metavar="NUMBER", callback=_floor, help="Added to the variances.")
 @options.seed
 @options.threads
+@options.device
 @options.as_json
 @options.reading
 def fit(
@@ -116,6 +117,7 @@ def fit(
     reg_covar: float | str | None,
     seed: int | None,
     threads: int | None,
+    device: str,
     as_json: bool,
     exclude: list[str],
     **reading: Any,
@@ -142,7 +144,8 @@ def fit(
     model = _resumed_estimator(start, sizes, families) if start else _new_estimator(sizes, families)
     given = {"missing": missing, "max_iter": max_iter, "reg_covar": reg_covar, "random_state": seed}
     model.set_params(**{name: value for name, value in given.items() if value is not None})
-    model.set_params(verbose=int(sys.stderr.isatty()), n_jobs=threads, checkpoint=checkpoint)
+    model.set_params(verbose=int(sys.stderr.isatty()), checkpoint=checkpoint)
+    model.set_params(n_jobs=threads, device=device)
 
     exclude += [weights] if weights else []
     with fastgmm.scan(data, columns or None, exclude=exclude, **reading) as files:

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from fastgmm.cli.errors import SYSTEM_FAULT, Failure
 from fastgmm.cli.outputs import Output
 
 Command = Callable[..., None]
@@ -35,6 +36,20 @@ def _separator(ctx: click.Context, param: click.Parameter, value: str | None) ->
     return value
 
 
+def _device(ctx: click.Context, param: click.Parameter, value: str) -> str:
+    if value != "cpu":
+        from fastgmm.cuda.card import open_card
+        from fastgmm.estimators import checks
+
+        try:
+            open_card(checks.device(value))
+        except ValueError:
+            raise click.BadParameter("Give cpu, cuda, or a card as in cuda:1.") from None
+        except (ImportError, RuntimeError) as error:
+            raise Failure(str(error), SYSTEM_FAULT) from None
+    return value
+
+
 def reading(command: Command) -> Command:
     """Add the options that a command hands to `fastgmm.scan` as they are."""
     options: list[Any] = [
@@ -60,6 +75,9 @@ missing = click.option(
 prefix = click.option("--prefix", default="", help="Goes before the names of the added columns.")
 seed = click.option("--seed", type=click.IntRange(0, 2**32 - 1), help="Makes a run repeatable.")
 threads = click.option("--threads", type=click.IntRange(1), help="Every core by default.")
+device = click.option(
+    "--device", default="cpu", metavar="NAME", callback=_device, help="cuda runs it on a GPU."
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
 table_output = click.option(
     "-o",

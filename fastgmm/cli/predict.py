@@ -20,6 +20,7 @@ from fastgmm.cli.outputs import require_distinct, require_outside
 @options.names("--columns", "The features, if the model or DATA has no names to find them by.")
 @options.missing
 @options.threads
+@options.device
 @options.reading
 def predict(
     model_path: Path,
@@ -30,6 +31,7 @@ def predict(
     columns: list[str],
     missing: str | None,
     threads: int | None,
+    device: str,
     **reading: Any,
 ) -> None:
     """Write each row's label, probability and log-density.
@@ -42,7 +44,7 @@ def predict(
     from fastgmm.cli.tables import write_table
 
     model = fastgmm.load(model_path)
-    model.set_params(missing=missing or model.missing, n_jobs=threads)
+    model.set_params(missing=missing or model.missing, n_jobs=threads, device=device)
     with fastgmm.scan(data, columns or None, **reading) as files:
         require_distinct(output, files.paths)
         write_table(model.annotate(files, keep, prefix=prefix), output, count_rows(model, files))

@@ -33,7 +33,7 @@ class CardSweep(Sweep):
     def begin(
         self, log_weights: np.ndarray, means: np.ndarray, factors: np.ndarray, centres: np.ndarray
     ) -> float:
-        """Pack the models into one piece of memory, since each copy to the card has a fixed cost."""
+        """Pack the models into one piece of memory, as each copy to the card has a fixed cost."""
         coarse = super().begin(log_weights, means, factors, centres)
         expanded = expand(self.packed, self.plan, self.dtype) if self._may_expand else None
         self._is_expanded = expanded is not None

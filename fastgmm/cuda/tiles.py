@@ -8,7 +8,6 @@ from collections.abc import Callable
 from fastgmm.cuda.instructions import Pointer, gpu
 from fastgmm.cuda.layout import THREADS, WARP, Rows, Tiling, Variant
 
-
 _BATCH = 4  # rows that a thread asks for before it waits for any
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.data.files import csv_kernel
 from fastgmm.estimators import checks
 from fastgmm.kernels import cholesky, estimation, pacing, packing, seeding, sweep, threads
 from fastgmm.model.families import DIAG, FAMILIES, FULL, TIED
@@ -27,6 +28,8 @@ def warmup(
     for build in (
         cholesky.cholesky_kernel,
         cholesky.gram_kernel,
+        csv_kernel.cutting_kernel,
+        csv_kernel.survey_kernel,
         estimation.estimate_kernel,
         pacing.pace_kernel,
         packing.cancellation_kernel,

@@ -101,17 +101,17 @@ class _Loop:
 
     def _next_point(self) -> Densities:
         """Return the densities with momentum, or without where it broke a covariance."""
-        ahead = self._ahead
+        ahead, threads = self._ahead, self.source.threads
         if not (self._pace.accelerate and self.history):
-            return self.mixture.densities()
-        factors, sound = factorise(ahead.family, ahead.covariances)
+            return self.mixture.densities(threads)
+        factors, sound = factorise(ahead.family, ahead.covariances, threads)
         if sound:
             return Densities(ahead.family, np.log(ahead.weights), ahead.means, factors)
         broken = np.isnan(factors).any(axis=(1, 2, 3))
         for target, own in zip(ahead.arrays, self.mixture.arrays, strict=True):
             target[broken] = own[broken]
         self.states[broken, AGE] = 1
-        return ahead.densities()
+        return ahead.densities(threads)
 
     def iterate(self, statistics: Statistics | None = None) -> None:
         """Make a pass, unless its statistics are known already, and update the models."""

@@ -12,6 +12,7 @@ import sys
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from numba.core import caching, compiler, config, serialize
 from platformdirs import user_cache_path
 
 
+@cache
 def hash_sources(folder: Path) -> str:
     """Hash a package. It is done at import, so that no later edit is filed under running code."""
     paths = sorted(path for path in folder.glob("*.py*") if path.is_file())
@@ -72,13 +74,13 @@ def write(file_name: str, payload: bytes) -> None:
 class KernelCache(caching.NullCache):
     """Stores the one build of a dispatcher, and calls ``on_miss`` before it is compiled."""
 
-    def __init__(self, name: str, on_miss: Callable[[], None]) -> None:
-        self._name, self._on_miss = name, on_miss
+    def __init__(self, name: str, sources: str, on_miss: Callable[[], None]) -> None:
+        self._name, self._sources, self._on_miss = name, sources, on_miss
 
     def _file_name(self, context: Any) -> str:
         versions = sys.version, numba.__version__, llvmlite.__version__, np.__version__
         settings = [getattr(config, name) for name in _CODE_SETTINGS]
-        key = repr((SOURCES, versions, settings, context.codegen().magic_tuple()))
+        key = repr((SOURCES, self._sources, versions, settings, context.codegen().magic_tuple()))
         return f"{self._name}-{hashlib.sha256(key.encode()).hexdigest()[:24]}.kernel"
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:

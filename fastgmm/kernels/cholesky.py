@@ -6,6 +6,8 @@ each small matrix costs more than the arithmetic.
 
 import math
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,8 +18,10 @@ from fastgmm.kernels.host import PRODUCT_ROWS, lanes_of, round_up
 from fastgmm.kernels.pointer import carve, pointer
 from fastgmm.kernels.products import add_wide_products
 from fastgmm.kernels.simd import fma, lanes, load, store
+from fastgmm.kernels.threads import one_thread
 
 _OPERATIONS_PER_CALL = 10**9  # so that Ctrl-C is heard between calls
+_OPERATIONS_PER_THREAD = 3 * 10**7  # fewer do not pay for starting one
 
 
 @kernel()
@@ -74,22 +78,36 @@ def cholesky_kernel() -> tuple[Callable[..., int], Any]:
     return cholesky, (array_type(float, 4), *writable, *[types.intp] * 3)
 
 
-def inverse_cholesky(matrices: np.ndarray) -> tuple[np.ndarray, bool]:
+def _factorise(matrices: np.ndarray, factors: np.ndarray, some: range) -> int:
+    """Write the factors of some of the matrices, and count the bad pivots."""
+    width = round_up(matrices.shape[2], PRODUCT_ROWS)
+    memory, panels = np.zeros((width + 1, 2 * width + 8)), width // PRODUCT_ROWS
+    stride, end = max(_OPERATIONS_PER_CALL // (PRODUCT_ROWS * width * width), 1), some.stop * panels
+    failures = 0
+    for begin in range(some.start * panels, end, stride):
+        failures += cholesky_kernel()(
+            matrices, factors, memory, width, begin, min(begin + stride, end)
+        )
+    return failures
+
+
+def inverse_cholesky(
+    matrices: np.ndarray, threads: Callable[[], int] = one_thread
+) -> tuple[np.ndarray, bool]:
     """Return ``L^-1`` for each ``L L^T`` in a (B, C, D, D) array, and whether all exist.
 
     The factor of a matrix that is not positive definite contains NaN.
     """
     n_models, n_matrices, d, _ = matrices.shape
-    width = round_up(d, PRODUCT_ROWS)
-    factors, memory = np.empty(matrices.shape), np.zeros((width + 1, 2 * width + 8))
-    steps = n_models * n_matrices * width // PRODUCT_ROWS
-    stride = max(_OPERATIONS_PER_CALL // (PRODUCT_ROWS * width * width), 1)
-    failures = 0
-    for begin in range(0, steps, stride):
-        failures += cholesky_kernel()(
-            matrices, factors, memory, width, begin, min(begin + stride, steps)
-        )
-    return factors, not failures
+    count, factors = n_models * n_matrices, np.empty(matrices.shape)
+    shares = min(count, count * d**3 // _OPERATIONS_PER_THREAD)
+    if shares < 2 or (shares := min(shares, threads())) < 2:
+        return factors, not _factorise(matrices, factors, range(count))
+    parts = [range(i * count // shares, (i + 1) * count // shares) for i in range(shares)]
+    pool = ThreadPoolExecutor(shares - 1)
+    others = pool.map(partial(_factorise, matrices, factors), parts[1:])
+    pool.shutdown(wait=False)  # so that Ctrl-C need not wait for them
+    return factors, not _factorise(matrices, factors, parts[0]) + sum(others)
 
 
 @kernel()

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, wait
 from functools import cache, wraps
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,7 +16,7 @@ from numba import from_dtype, njit, types
 from numba.core import config
 from numba.core.types.function_type import CompileResultWAP
 
-from fastgmm.kernels.cache import KernelCache
+from fastgmm.kernels.cache import KernelCache, hash_sources
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -50,6 +51,13 @@ def inner(function: Function) -> Function:
     return njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False, **_FLAGS)(function)
 
 
+def inlined(function: Function) -> Function:
+    """Mark an `inner` function for which a call would cost a good part of its work."""
+    dispatcher: Any = inner(function)
+    dispatcher.targetoptions["forceinline"] = True
+    return dispatcher
+
+
 @cache
 def announce() -> None:
     """Tell someone who is waiting why, once."""
@@ -60,7 +68,12 @@ def announce() -> None:
 
 
 def _compile(
-    function: Any, signature: Any, variant: tuple[Any, ...], parallel: bool, passed: bool
+    function: Any,
+    signature: Any,
+    variant: tuple[Any, ...],
+    sources: str,
+    parallel: bool,
+    passed: bool,
 ) -> Any:
     if getattr(config, "DISABLE_JIT", False):
         raise RuntimeError("fastgmm's SIMD kernels must be compiled: unset NUMBA_DISABLE_JIT.")
@@ -68,7 +81,7 @@ def _compile(
     dispatcher: Any = njit(parallel=parallel, _nrt=parallel, no_cfunc_wrapper=not passed, **_FLAGS)(
         function
     )
-    dispatcher._cache = KernelCache(name, announce)
+    dispatcher._cache = KernelCache(name, sources, announce)
     # Starting Numba's pool fixes multiprocessing's start method, which is the caller's to choose.
     is_unchosen = multiprocessing.get_start_method(allow_none=True) is None
     # The compiler's many small objects set off full collections, which cost a tenth of its time.
@@ -114,13 +127,16 @@ def kernel(
 
     def decorate(factory: Callable[..., Any]) -> Callable[..., Any]:
         built: dict[Hashable, Any] = {}
+        sources = hash_sources(Path(factory.__code__.co_filename).parent)
 
         def build(variant: tuple[Any, ...], outcome: Future[Any]) -> None:
             try:
                 with building:
                     if variant not in built:
                         function, signature = factory(*variant)
-                        built[variant] = _compile(function, signature, variant, parallel, passed)
+                        built[variant] = _compile(
+                            function, signature, variant, sources, parallel, passed
+                        )
                 outcome.set_result(built[variant])
             except BaseException as error:
                 outcome.set_exception(error)

@@ -53,7 +53,7 @@ class Sweep(ABC):
         """Add the next wave, of at most `wave_rows` rows, to `totals`."""
 
     def must_repeat(self, counts: np.ndarray, means: np.ndarray, scatters: np.ndarray) -> bool:
-        """Say whether a shortcut has spoilt these `moments`. The next pass will then not take it."""
+        """Say whether a shortcut has spoilt these `moments`. The next pass will not take it."""
         return False
 
     def moments(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, bool]:

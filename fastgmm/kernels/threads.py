@@ -58,6 +58,11 @@ def thread_counter(n_jobs: int | None) -> Callable[[], int]:
     return threads
 
 
+def one_thread() -> int:
+    """Stand for a `thread_counter` where none is at hand."""
+    return 1
+
+
 def may_start_pool() -> bool:
     """Say whether a ``parallel=True`` function may be loaded, which starts Numba's pool."""
     return not _is_forked(os.getpid())

@@ -1,12 +1,13 @@
 """A batch of Gaussian mixtures, and the maximum-likelihood update."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from fastgmm.kernels.cholesky import inverse_cholesky, triangular_gram
 from fastgmm.kernels.estimation import estimate_kernel
+from fastgmm.kernels.threads import one_thread
 from fastgmm.model.families import Family
 from fastgmm.model.statistics import Statistics
 
@@ -56,13 +57,15 @@ def gram(family: Family, factors: np.ndarray) -> np.ndarray:
     return np.square(factors) if family.diagonal else triangular_gram(factors)
 
 
-def factorise(family: Family, covariances: np.ndarray) -> tuple[np.ndarray, bool]:
+def factorise(
+    family: Family, covariances: np.ndarray, threads: Callable[[], int] = one_thread
+) -> tuple[np.ndarray, bool]:
     """Return the factors of (B, C, D, E) matrices, and whether all are positive definite.
 
     A factor that does not exist contains NaN.
     """
     if not family.diagonal:
-        return inverse_cholesky(covariances)
+        return inverse_cholesky(covariances, threads)
     sound = bool(covariances.min() > 0)
     return 1 / np.sqrt(
         covariances if sound else np.where(covariances > 0, covariances, np.nan)
@@ -123,9 +126,9 @@ class Mixture(NamedTuple):
         covariances[...] = family.from_variances(own[..., 0]) if self.family.diagonal else own
         return Mixture(family, self.weights, self.means, covariances)
 
-    def densities(self) -> Densities:
+    def densities(self, threads: Callable[[], int] = one_thread) -> Densities:
         """Factorise the covariances."""
-        factors, sound = factorise(self.family, self.covariances)
+        factors, sound = factorise(self.family, self.covariances, threads)
         if not sound:
             raise SingularCovarianceError(
                 "Fitting the mixture model failed because some components have ill-defined "

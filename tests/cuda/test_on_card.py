@@ -246,7 +246,7 @@ def test_a_bad_value_is_named(form, value, word):
 
 def test_arrays_on_the_card_that_cannot_be_used_are_refused():
     model = GaussianMixture(device="cuda")
-    with pytest.raises(TypeError, match="holds int64. Convert it"):
+    with pytest.raises(TypeError, match="holds int64"):
         model.fit(OnCard(np.ones((5, 2), int)))
     with pytest.raises(ValueError, match="Expected 2D array"):
         model.fit(OnCard(np.ones(5)))

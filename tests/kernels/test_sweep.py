@@ -122,6 +122,15 @@ def test_inverse_cholesky(d):
     np.testing.assert_allclose(factors[1], expected[1], atol=1e-12)
 
 
+def test_threads_share_large_factorisations_and_change_no_bit():
+    roots = np.random.default_rng(0).normal(size=(1, 7, 260, 300))
+    matrices = roots @ roots.swapaxes(2, 3)
+    matrices[0, -1, -1, -1] = 0
+    (alone, _), (shared, sound) = inverse_cholesky(matrices), inverse_cholesky(matrices, lambda: 3)
+    assert not sound
+    np.testing.assert_array_equal(shared, alone)
+
+
 @both_dtypes
 def test_seeding_takes_one_row_from_each_cluster_and_none_without_weight(dtype):
     rng = np.random.default_rng(0)

@@ -4,18 +4,15 @@ pyarrow's reader takes several times as long. What a cell means is not decided h
 neither empty nor a plain number comes back as text.
 """
 
-import hashlib
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numba import types
 
-from fastgmm.data.files import decimals
 from fastgmm.data.files.csv_text import ALIGNED
-from fastgmm.data.files.decimals import MARGIN, inlined, read_number
-from fastgmm.kernels.compiler import array_type, kernel
+from fastgmm.data.files.decimals import MARGIN, read_number
+from fastgmm.kernels.compiler import array_type, inlined, kernel
 from fastgmm.kernels.pointer import Pointer, pointer
 
 # A field's role is its column in the matrix of numbers, or one of these.
@@ -23,9 +20,6 @@ IGNORED, AS_TEXT = -1, -2
 
 _LF, _CR, _QUOTE, _SPACE, _TAB = b'\n\r" \t'
 _NO_MARK, _OPEN, _MALFORMED = -1, -1, -2
-# The cache of kernels watches only the sources in its own package.
-_SOURCES = b"".join(Path(name).read_bytes() for name in (__file__, decimals.__file__))
-VERSION = hashlib.sha256(_SOURCES).hexdigest()[:16]
 
 
 class Cut(NamedTuple):
@@ -114,7 +108,7 @@ def _copy_cell(
 
 
 @kernel()
-def survey_kernel(version: str) -> tuple[Any, Any]:
+def survey_kernel() -> tuple[Any, Any]:
     """Build the count of line ends, which also gives the union of all bytes' bits."""
 
     def survey(data: Any) -> tuple[int, int]:
@@ -128,7 +122,7 @@ def survey_kernel(version: str) -> tuple[Any, Any]:
 
 
 @kernel()
-def cutting_kernel(version: str) -> tuple[Any, Any]:
+def cutting_kernel() -> tuple[Any, Any]:
     """Build the loop over rows. It returns the numbers of rows and texts, and two positions."""
 
     def cut(
@@ -196,7 +190,7 @@ def cut_lines(lines: np.ndarray, separator: str, mark: str | None, roles: np.nda
     Without a ``mark``, only integers are plain numbers.
     """
     size, width = len(lines) - MARGIN, len(roles)
-    n_lines, all_bits = survey_kernel(VERSION)(lines[MARGIN:])
+    n_lines, all_bits = survey_kernel()(lines[MARGIN:])
     if all_bits > 127:
         str(lines[MARGIN:].data, "utf-8")  # raises if it is not
     most_rows = min(n_lines, size // width) + 1
@@ -204,7 +198,7 @@ def cut_lines(lines: np.ndarray, separator: str, mark: str | None, roles: np.nda
     copies = np.empty(size, np.uint8)
     offsets, cells = np.empty((2, most_rows * width + 1), np.int32)
     codes = ord(separator[0]), separator == ALIGNED, ord(mark) if mark else _NO_MARK
-    n_rows, n_texts, last_row, end = cutting_kernel(VERSION)(
+    n_rows, n_texts, last_row, end = cutting_kernel()(
         lines, size, *codes, roles, numbers, copies, offsets, cells
     )
     if end == _MALFORMED:

@@ -13,7 +13,7 @@ from numba import types, uint64
 from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 from numba.extending import intrinsic
 
-from fastgmm.kernels.compiler import Function, inner
+from fastgmm.kernels.compiler import inlined
 from fastgmm.kernels.pointer import Emitter, Pointer, address
 
 _WINDOW = 32  # bytes that are looked at together, so that a number's length costs no branch
@@ -23,13 +23,6 @@ _LEAST_POWER, _MOST_POWER = -280, 280
 _PLUS, _MINUS, _ZERO, _LOWER_E, _UPPER_E = b"+-0eE"
 _TENS = np.array([float(10**n) for n in range(23)])
 _BYTES = ir.VectorType(ir.IntType(8), _WINDOW)
-
-
-def inlined(function: Function) -> Function:
-    """Mark an `inner` function for which a call would cost a good part of its work."""
-    dispatcher: Any = inner(function)
-    dispatcher.targetoptions["forceinline"] = True
-    return dispatcher
 
 
 def _power_of_ten(power: int) -> tuple[int, int, int]:
