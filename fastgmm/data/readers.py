@@ -19,6 +19,7 @@ class Reader(ABC):
     shape: tuple[int, int]
     dtype: np.dtype  # float32 if all values are, and float64 otherwise
     names: list[Any] | None = None
+    row_major = False  # whether a row's values follow one another in all that it gives
     locate: Callable[[int], str] = "row {}".format  # where a row is, in the user's terms
 
     @abstractmethod
@@ -78,6 +79,7 @@ class ArrayReader(Reader):
     def __init__(self, array: np.ndarray, mask: np.ndarray | None = None) -> None:
         self._array, self._mask, self.shape = array, mask, array.shape
         self.dtype = FLOAT32 if array.dtype.type is np.float32 else FLOAT64
+        self.row_major = array.strides[1] == array.itemsize and not array.flags.f_contiguous
 
     def view(self, dtype: np.dtype) -> np.ndarray | None:
         """Return the array itself, if it needs no conversion."""

@@ -33,8 +33,8 @@ def begin_sweep(
     if gaps and scatter == POOLED:  # each component fills the gaps in its own way
         scatter, factors = FULL, factors.repeat(k, axis=1)
     if table.on_card is None:
-        n_rows = table.rows_per_model
-        plan = make_plan(dtype, scatter, isotropic, assignment, moments, gaps, n_rows, d, k)
+        rows = gaps, table.reader.row_major, table.rows_per_model
+        plan = make_plan(dtype, scatter, isotropic, assignment, moments, *rows, d, k)
     else:
         plan = card_layout.make_plan(dtype, scatter, isotropic, assignment, moments, d, k)
     sweep = table.sweep

@@ -90,6 +90,7 @@ class Plan(NamedTuple):
     sums_size: int
     # The rest is for the CPU's workers alone.
     breadth: int = 0  # n_components, padded to whole registers
+    wide_rows: int = 0  # whether rows are never transposed; see `wide_rows.py`
     tile_rows: int = 0
     pitch: int = 0  # distance between a tile's features
     row_pitch: int = 0  # distance between rows, in the tile's row-major copy
@@ -147,6 +148,7 @@ def make_plan(
     assignment: int,
     moments: bool,
     gaps: bool,
+    row_major: bool,
     n_rows: int,
     d: int,
     k: int,
@@ -155,6 +157,8 @@ def make_plan(
     lanes = lanes_of(dtype)
     strip = STRIP * lanes
     share = _sparse_share(scatter, d, lanes) if moments and not gaps else 0.0
+    wide_rows = row_major and scatter == DIAGONAL and not gaps and d >= 128 and k <= 6
+    share = 2.0 if wide_rows else share  # every component takes its moments row by row
     width = round_up(d, max(lanes, PRODUCT_ROWS) if share else PANEL)
     height, breadth = round_up(k, 2), round_up(k, lanes)
     solves = gaps and scatter != DIAGONAL
@@ -172,6 +176,7 @@ def make_plan(
     # Long tiles spread the cost of adding to the float64 sums; the limit keeps them in L2.
     wanted = {DIAGONAL: 24, FULL: 48, POOLED: 24}[scatter] * lanes if moments else 2 * strip
     per_row = breadth * (1 + d // 8) if solves else max(height, (scatter != FULL) * min(d, 512))
+    per_row = 2 * d if wide_rows else per_row
     longest = max(min(wanted, 2**19 // dtype.itemsize // per_row), strip)
     tile_rows = round_up(-(-block_rows // -(-block_rows // longest)), strip)
 
@@ -194,6 +199,7 @@ def make_plan(
         panel=PANEL,
         entry_side=1,
         factor_size=width if scatter == DIAGONAL else triangle_size(d, PANEL, 1),
+        wide_rows=int(wide_rows),
         tile_rows=tile_rows,
         pitch=pitch,
         row_pitch=row_pitch,

@@ -215,7 +215,7 @@ def tile_moments(scatter: int, gaps: bool) -> Callable[..., None]:
         if pooled:
             for i in range(width * pitch):
                 tile.weighted[i] = 0
-        transposed, dense, n_dense = False, chosen + plan.tile_rows, 0
+        transposed, dense, n_dense = plan.wide_rows > 0, chosen + plan.tile_rows, 0
 
         def component(k: int) -> Component:
             own = first + k * width, second + k * second_size

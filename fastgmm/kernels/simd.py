@@ -282,7 +282,8 @@ def store(_: Any, p: Any, stride: Any, block: Any) -> Emitter:
 
 def _add_at(context: Any, builder: Any, args: Any, row: int, column: int, values: Any) -> None:
     target = _at(context, builder, args, row, column, values.type.count)
-    builder.store(builder.fadd(builder.load(target, align=8), values), target, align=8)
+    values = builder.fptrunc(values, target.type.pointee)  # nothing, if that is float64 too
+    builder.store(builder.fadd(builder.load(target, align=4), values), target, align=4)
 
 
 @intrinsic
@@ -299,7 +300,7 @@ def add_to(_: Any, p: Any, stride: Any, block: Any) -> Emitter:
 
 @_shaped
 def add_totals(_: Any, p: Any, stride: Any, block: Any, lower: Any) -> Emitter:
-    """Add the sum of register ``(i, j)``'s lanes to the float64 at ``p[i * stride + j]``.
+    """Add the sum of register ``(i, j)``'s lanes to ``p[i * stride + j]``.
 
     With ``lower``, only for ``j <= i``. LLVM then drops the work behind the other registers.
     """

@@ -49,6 +49,7 @@ from fastgmm.kernels.responsibilities import choose_best, normalise
 from fastgmm.kernels.results import write_results
 from fastgmm.kernels.simd import lanes
 from fastgmm.kernels.tiles import load_tile, subtract_origin
+from fastgmm.kernels.wide_rows import wide_row_distances
 
 
 @kernel(passed=True)
@@ -59,6 +60,7 @@ def sweep_kernel(dtype: np.dtype, scatter: int, gaps: bool) -> tuple[Callable[..
     """
     diagonal, full, pooled = scatter == DIAGONAL, scatter == FULL, scatter == POOLED
     moments, impute, fills = tile_moments(scatter, gaps), imputation(diagonal), gaps and full
+    may_be_wide = diagonal and not gaps
     epsilon = float(np.finfo(dtype).eps)
     # Probabilities are kept down to underflow. Moments stop sooner, since products that are
     # subnormal are a hundred times slower on some CPUs.
@@ -117,20 +119,36 @@ def sweep_kernel(dtype: np.dtype, scatter: int, gaps: bool) -> tuple[Callable[..
             for start in range(begin, end, plan.tile_rows):
                 count = min(plan.tile_rows, end - start)
                 n = count + -count % strip  # the padding has no weight
-                load_tile(rows, start, count, tile, plan)
                 for t in range(count):
                     weights[t] = pointer(rows.weights)[start + t] if rows.weights.size else 1.0
                 for t in range(count, n):
                     weights[t] = 0.0
-                if is_shifted or rows.weights.size or count < n:
-                    subtract_origin(tile, origin, weights, n, plan)
+                if not plan.wide_rows:
+                    load_tile(rows, start, count, tile, plan)
+                    if is_shifted or rows.weights.size or count < n:
+                        subtract_origin(tile, origin, weights, n, plan)
                 n_holed = 0
                 if gaps and (fills or out.imputed.size):
                     n_holed = list_gaps(tile, holes, n, plan)
                 if fills:
                     solve_gaps(tile, by_component, holes, n_holed, plan)
 
-                if n_components == 1 and plan.moments and plan.assignment == HARD:
+                if may_be_wide and plan.wide_rows:
+                    wide_row_distances(
+                        rows,
+                        start,
+                        count,
+                        n,
+                        origin,
+                        means,
+                        factors,
+                        gains,
+                        weights,
+                        row_tile,
+                        table,
+                        plan,
+                    )
+                elif n_components == 1 and plan.moments and plan.assignment == HARD:
                     for t in range(n):  # a single normal's moments need no distances
                         table[t] = 0
                 elif fills:

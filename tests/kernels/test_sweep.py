@@ -30,6 +30,7 @@ SHAPES = [
     (2500, 18, 7),
     (1303, 37, 3),
     (900, 70, 3),
+    (703, 133, 3),
 ]
 TOLERANCE = {np.float64: 1e-10, np.float32: 1e-4}
 
@@ -81,6 +82,20 @@ def test_missing_values(family, dtype, shape):
     expected = logsumexp(terms, axis=1), softmax(terms, axis=1), *reference.imputed(X, *model)
     assert_close(actual, expected, TOLERANCE[dtype])
     np.testing.assert_array_equal(given.predict(X), actual[1].argmax(axis=1))
+
+
+@pytest.mark.parametrize("form", [np.asarray, lambda X: X[::-1], lambda X: X.astype(int)])
+def test_wide_rows_with_wild_and_bad_values(form):
+    X, (weights, means, *rest) = problem(1101, 131, 2, "diag", spread=8)
+    X, model = form(X.round() + 1000), (weights, means + 1000, *rest)
+    counts, wild = np.arange(len(X)) % 3, X.astype(float)
+    wild[::3] = 1e200
+    for rows in X, wild:
+        fitted = textbook(rows, model, sample_weight=counts)
+        assert_close(parameters(fitted), reference.em_step(X, *model, counts), 1e-10)
+    wild[1100, 130] = np.nan
+    with pytest.raises(ValueError, match="row 1100, column 130"):
+        textbook(wild, model, sample_weight=counts)
 
 
 def test_separate_columns_and_rows_of_each_models_own():
