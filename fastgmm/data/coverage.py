@@ -8,7 +8,7 @@ from fastgmm.model.families import DIAG
 from fastgmm.model.statistics import Statistics
 
 _SAMPLE_ROWS = 2**14
-_AMPLE_SHARE = 0.05  # a sample that shows a column this often tells enough about it
+AMPLE_SHARE = 0.05  # a sample that shows a column this often tells enough about it
 
 
 def _measure_chunk(table: Table, start: int, stop: int) -> Statistics:
@@ -34,7 +34,7 @@ def _measure(table: Table) -> tuple[Statistics, float]:
 def measure_coverage(source: Source) -> Coverage:
     """Return the coverage of a sample, or of all rows if some column is rare."""
     rough = Coverage(*_measure(source.sample(_SAMPLE_ROWS, np.random.default_rng(0))))
-    is_enough = source.n_weighted <= _SAMPLE_ROWS or rough.shares.min() > _AMPLE_SHARE
+    is_enough = source.n_weighted <= _SAMPLE_ROWS or rough.shares.min() > AMPLE_SHARE
     return rough if is_enough else Coverage(*source.reduce(_measure))
 
 

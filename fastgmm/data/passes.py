@@ -16,7 +16,7 @@ from fastgmm.data.shortlist import Picked, Shortlist
 from fastgmm.data.source import Source
 from fastgmm.data.sweeps import begin_sweep, waves
 from fastgmm.data.table import Table
-from fastgmm.kernels.layout import ENTROPY, HARD, LOG_LIKELIHOOD, SOFT
+from fastgmm.kernels.layout import ENTROPY, HARD, LOG_LIKELIHOOD, POOLED, SOFT
 from fastgmm.kernels.packing import cancellation_kernel
 from fastgmm.kernels.runner import ThreadedSweep, no_outputs
 from fastgmm.kernels.sweep_base import Sweep
@@ -83,7 +83,7 @@ def _statistics(
         )
     if sweep.must_repeat(counts, means, scatters):
         return _statistics(densities, centres, assignment, watch, table)
-    if table.has_gaps and densities.family.shared:
+    if densities.family.shared and sweep.plan.scatter != POOLED:  # see `begin_sweep`
         scatters = scatters.sum(axis=1, keepdims=True)
     if table.weights is not None:
         counts *= table.weight_unit

@@ -131,8 +131,7 @@ class GaussianMixtureIC(PointEstimate):
     def _family(self) -> Family:
         return FAMILIES[self.best_params_["covariance_type"]]
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit the candidates to X, (N, D), and keep the best. ``y`` is ignored."""
+    def _fit(self, X: Any, sample_weight: Any) -> Source:
         sizes = sorted(
             {
                 checks.integer("n_components", k, 1)
@@ -150,11 +149,13 @@ class GaussianMixtureIC(PointEstimate):
         grid = [Settings(family, k, tol, reg_covar, max_iter) for family in families for k in sizes]
         source = self._open(X, sample_weight)
         names = feature_names(source)
+        for family in families:  # before the pass that tells which candidates there are rows for
+            checks.fits_in_memory(family, sizes[0], source.n_features)
         with fit_scope(self, source, pool_for(source, grid)) as (rows, rng, monitor):
             assert isinstance(rng, np.random.Generator)
             candidates, winner = select(rows, _feasible(grid, rows), criterion, rng, monitor)
         assert winner.fit is not None
-        warn_about(winner.fit, monitor.stopped, stacklevel=3)
+        warn_about(winner.fit, monitor.stopped, stacklevel=4)
 
         chosen: dict[str, Any] = {"n_components": winner.k, "covariance_type": winner.family.name}
         params = {name: value for name, value in self.get_params().items() if name != "criterion"}
@@ -170,10 +171,15 @@ class GaussianMixtureIC(PointEstimate):
             "results_": _results(candidates, rows.total_weight),
         }
         self._replace_fit(attributes, rows.n_features, names)
+        return source
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the candidates to X, (N, D), and keep the best. ``y`` is ignored."""
+        self._fit(X, sample_weight)
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Fit as `fit` does, and return each row's most probable component, (N,)."""
-        self.fit(X, y, sample_weight)
-        source, densities, dtype = self._prepare(X, sample_weight)
-        return source.per_row(partial(evaluate, "labels", densities, dtype), "prediction")
+        source = self._fit(X, sample_weight)
+        task = partial(evaluate, "labels", self._densities(), self._dtype())
+        return source.per_row(task, "prediction")

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from fastgmm.data.coverage import measure_coverage
+from fastgmm.data.coverage import AMPLE_SHARE, measure_coverage
 from fastgmm.data.passes import accumulate
 from fastgmm.data.source import Coverage, Source
 from fastgmm.data.table import Table
@@ -17,7 +17,6 @@ from fastgmm.model.rules import Rule
 from fastgmm.model.statistics import Statistics
 
 _CENTRE_ROWS, _SAMPLE_ROWS = 16, 2**16
-_SAMPLE_SHARE = 0.05  # a sample is a good start if every column is observed this often
 _ROUNDS = [2, 4, 8, 16, 16, 32, 64, *[128] * 80]  # of iterations with momentum, between checks
 _TOLERANCE = 1e-10, 1e-4  # on a round's change in standard deviations: per row, and at most
 
@@ -34,12 +33,9 @@ def _summarise(family: Family, coverage: Coverage | None, table: Table) -> tuple
 
 def summarise(source: Source, family: Family = FULL) -> tuple[Statistics, bool]:
     """Return the statistics of all rows in one pass, and whether any gaps were filled for that."""
-    nothing = Statistics.of_nothing(family, np.zeros((1, 1, source.n_features)))
-    statistics, with_gaps = source.reduce(partial(_summarise, family, source.coverage)) or (
-        nothing,
-        0,
-    )
-    return statistics, with_gaps > 0
+    if (found := source.reduce(partial(_summarise, family, source.coverage))) is None:
+        return Statistics.of_nothing(family, np.zeros((1, 1, source.n_features))), False
+    return found[0], found[1] > 0
 
 
 def _least_ridge(statistics: Statistics) -> Ridge:
@@ -82,12 +78,11 @@ def fit_with_gaps(
     ridge = _least_ridge(rough)
     variances = diagonals(rough.scatters) / divisors + ridge.floor
     mixture = Mixture(FULL, np.ones((1, 1)), rough.means, FULL.from_variances(variances))
-    if past is None and source.n_weighted > 2 * _SAMPLE_ROWS:
+    if past is None and source.n_weighted > 2 * _SAMPLE_ROWS and shares.min() > AMPLE_SHARE:
         sample = source.sample(_SAMPLE_ROWS, np.random.default_rng(0)).in_float64()
-        if shares.min() > _SAMPLE_SHARE:
-            mixture = _iterate(sample, mixture, Rule(ridge))[0]
-            # A little of the rough start keeps what the sample lacks within reach.
-            mixture.covariances[...] += FULL.from_variances(1e-6 * variances)
+        mixture = _iterate(sample, mixture, Rule(ridge))[0]
+        # A little of the rough start keeps what the sample lacks within reach.
+        mixture.covariances[...] += FULL.from_variances(1e-6 * variances)
     _, statistics, converged = _iterate(source, mixture, Rule(ridge, past))
     statistics = statistics if past is None else past.merge(statistics)
     varies = diagonals(rough.scatters) > 0

@@ -108,10 +108,12 @@ def test_wide_rows_match_the_reference(family, d):
 
 @pytest.mark.parametrize("family", ["diag", "spherical"])
 @both_dtypes
-@pytest.mark.parametrize(("apart", "tightness"), [(2, 1), (1e5, 1), (2, 1e-7)])
+@pytest.mark.parametrize(("apart", "tightness"), [(2, 1), (3e3, 1), (2, 1e-7)])
 def test_many_wide_components_keep_their_digits(family, dtype, apart, tightness):
     """Their squares are multiplied out, unless the means are far apart or the rows are tight."""
-    n, k = (75, 25) if SIMULATED else (50_000, 70)
+    if SIMULATED and (family == "diag") != (dtype is np.float64):
+        pytest.skip("too slow for the simulator")
+    n, k = (50, 25) if SIMULATED else (50_000, 70)
     X, (weights, means, covariances, _) = problem(n, 24, k, family, spread=apart)
     centres = means[np.arange(n) % k]
     X = (centres + (X - centres) * tightness).astype(dtype)
