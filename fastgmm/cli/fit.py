@@ -57,7 +57,7 @@ def _resumed_estimator(start: Path, sizes: list[int], families: tuple[str, ...])
 def _forget_the_run(model: Any) -> None:
     """Reset the settings that whoever loads the model should not inherit."""
     for each in (model, getattr(model, "best_estimator_", model)):
-        each.set_params(verbose=0, n_jobs=None, device="cpu", checkpoint=None)
+        each.set_params(verbose=0, n_jobs=None, checkpoint=None)
         if hasattr(each, "warm_start"):
             each.set_params(warm_start=False)
 

@@ -12,6 +12,7 @@ _FLAGS = {
     "columns": "--columns",
     "covariance_type": "--family",
     "decimal": "--decimal",
+    "device": "--device",
     "encoding": "--encoding",
     "exclude": "--exclude",
     "missing": "--missing",

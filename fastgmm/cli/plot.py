@@ -66,7 +66,7 @@ def plot(
     import matplotlib.pyplot as plt
 
     plt.switch_backend("agg")  # a batch job has no display
-    model = fastgmm.load(model_path).set_params(device="cpu")
+    model = fastgmm.load(model_path)
     exclude += [weights] if weights else []
     with fastgmm.scan(data, exclude=exclude, **reading) if data else nullcontext() as files:
         require_distinct(output, files.paths if files else [])

@@ -116,6 +116,7 @@ class Tiling(NamedTuple):
     tile_size: int
     scratch_size: int  # of one worker
     strip_bits: int  # log2 of the warps that whiten other rows for the same component
+    order: int
     quad_splits: int  # quads that share the rows of one piece of the moments ...
     warp_splits: int  # ... and warps that do; both are powers of two
     copies: int  # of each worker's sums, so that no two threads add to one value
@@ -145,7 +146,7 @@ def gains_by_expansion(plan: Plan, dtype: np.dtype) -> bool:
         plan.scatter == DIAGONAL
         and plan.assignment != DISTANCES
         and is_large
-        and TUNE.get("expand", 1)
+        and TUNE.get("expand", 1) > 0
     )
 
 
@@ -256,6 +257,7 @@ def make_tiling(
         tile_size=tile_size,
         scratch_size=scratch_size,
         strip_bits=TUNE.get("strip_bits", (WARPS // sharing).bit_length() - 1),
+        order=TUNE.get("order", 0),
         quad_splits=quad_splits,
         warp_splits=warp_splits,
         copies=copies,

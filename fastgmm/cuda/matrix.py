@@ -11,6 +11,21 @@ from fastgmm.cuda.layout import THREADS, Rows
 _PICKED_VALUES = 2**22  # in one launch
 
 
+def fetch(card: Card, array: Any) -> np.ndarray:
+    """Copy an array of any dtype and strides that has CUDA's array interface."""
+    interface = array.__cuda_array_interface__
+    dtype, shape = np.dtype(interface["typestr"]), tuple(interface["shape"])
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    strides = interface.get("strides") or np.empty(shape, dtype).strides
+    reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
+    before = -sum(reach for reach in reaches if reach < 0)
+    memory = np.empty(sum(map(abs, reaches)) + dtype.itemsize, np.uint8)
+    card.adopt(address := interface["data"][0])
+    card.download(memory, address - before)
+    return np.ndarray(shape, dtype, memory, before, strides)
+
+
 @dataclass(frozen=True)
 class Matrix:
     """Rows, and perhaps their float64 weights. Strides are in elements."""
@@ -24,17 +39,17 @@ class Matrix:
     weights: int = 0
 
     @classmethod
-    def borrow(cls, card: Card, array: Any, what: str) -> "Matrix":
-        """Describe an array that has CUDA's array interface, in place. A vector is one column."""
+    def borrow(cls, card: Card, array: Any) -> "Matrix":
+        """Describe a matrix that has CUDA's array interface, in place."""
         interface = array.__cuda_array_interface__
         dtype, (address, _) = np.dtype(interface["typestr"]), interface["data"]
         if dtype not in (np.float32, np.float64) or interface.get("mask") is not None:
             kind = "is masked" if dtype in (np.float32, np.float64) else f"holds {array.dtype}"
-            raise TypeError(f"{what} is on the GPU and {kind}. Convert it to float32 or float64.")
-        n, d = (*interface["shape"], 1, 1)[:2]
-        steps = (*(interface.get("strides") or (d * dtype.itemsize,)), dtype.itemsize)[:2]
+            raise TypeError(f"X is on the GPU and {kind}. Convert it to float32 or float64.")
+        n, d = interface["shape"]
+        steps = interface.get("strides") or (d * dtype.itemsize, dtype.itemsize)
         if any(step % dtype.itemsize for step in (address, *steps)):
-            raise ValueError(f"{what} is not aligned in the GPU's memory. Pass a copy of it.")
+            raise ValueError("X is not aligned in the GPU's memory. Pass a copy of it.")
         if n and d:
             card.adopt(address)
         strides = steps[0] // dtype.itemsize, steps[1] // dtype.itemsize
@@ -59,10 +74,6 @@ class Matrix:
             shape=(stop - start, self.shape[1]),
             weights=self.weights and self.weights + 8 * start,
         )
-
-    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        """Fetch all rows."""
-        return self.take(np.arange(len(self)), dtype or self.dtype)
 
     def as_argument(self) -> Rows:
         """Return what a kernel takes."""

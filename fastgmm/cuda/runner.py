@@ -24,6 +24,8 @@ class CardSweep(Sweep):
         self._card, self._workspace = card, card.workspace()
         self._may_expand = card.limits.quick_doubles and gains_by_expansion(plan, dtype)
         self._found, self._models = np.empty(self.totals.shape), np.empty(0, np.uint8)
+        self._is_expanded, self._limits = False, card.limits
+        self._offsets: list[int] = []
         d, k = plan.n_features, plan.n_components
         matrices = {DIAGONAL: 0, FULL: k}.get(plan.scatter, 1)
         operations = n_models * (k * (6 * d + 30) + matrices * d * d)
@@ -35,7 +37,11 @@ class CardSweep(Sweep):
     ) -> float:
         """Pack the models into one piece of memory, as each copy to the card has a fixed cost."""
         coarse = super().begin(log_weights, means, factors, centres)
-        expanded = expand(self.packed, self.plan, self.dtype) if self._may_expand else None
+        expanded = (
+            expand(self.packed, self.plan, self.dtype)
+            if self._may_expand and self.shortcuts
+            else None
+        )
         self._is_expanded = expanded is not None
         if self._is_expanded:
             self.packed.centres.fill(0)
@@ -55,13 +61,23 @@ class CardSweep(Sweep):
             step = max(_RESULT_VALUES // self.plan.n_components, 1)
         for start in range(0, len(matrix), step):
             rows = slice(start, start + step)
-            self._launch(matrix[rows], [array[rows] for array in results])
+            self._launch_in_what_is_free(matrix[rows], [array[rows] for array in results])
             self.totals += self._found
+
+    def _launch_in_what_is_free(self, matrix: Matrix, results: list[np.ndarray]) -> None:
+        """Take fewer workers, for as long as other programs leave too little memory for them."""
+        while True:
+            try:
+                return self._launch(matrix, results)
+            except MemoryError:
+                if (memory := self._limits.memory_bytes // 4) < self.totals.nbytes:
+                    raise
+                self._limits = self._limits._replace(memory_bytes=memory)
 
     def _launch(self, matrix: Matrix, results: list[np.ndarray]) -> None:
         card, (n_models, size) = self._card, self.totals.shape
         problem = self.plan, self.dtype, self._is_expanded, n_models, len(matrix)
-        variant, tiling = make_tiling(*problem, card.limits)
+        variant, tiling = make_tiling(*problem, self._limits)
         blocks, copies = n_models * tiling.workers, tiling.workers * tiling.copies
         tile_bytes = tiling.scratch_size * variant.dtype.itemsize
         with self._workspace.lend(
@@ -86,12 +102,11 @@ class CardSweep(Sweep):
                 if address:
                     card.download(array, address)
 
-    def must_repeat(self, counts: np.ndarray, means: np.ndarray, scatters: np.ndarray) -> bool:
-        """Give up expanding if moments about the origin have lost too many digits."""
+    def is_spoilt(self, counts: np.ndarray, means: np.ndarray, scatters: np.ndarray) -> bool:
+        """Say whether an expanded pass, with its moments about the origin, lost digits."""
         if not self._is_expanded:
             return False
         origins = np.empty(means.shape)
         origins[...] = self.packed.origins[:, None, : means.shape[2]]
         loss = cancellation_kernel()(counts, means, scatters, origins, np.empty(0), 0.0)
-        self._may_expand = loss < MOST_CANCELLATION[self.dtype]
-        return not self._may_expand
+        return loss >= MOST_CANCELLATION[self.dtype]

@@ -69,8 +69,9 @@ def sweep(variant: Variant) -> Kernel:
         sums = sums + block * tiling.copies * tiling.sums_size
         for i in range(thread, tiling.copies * tiling.sums_size, THREADS):
             sums[i] = 0.0
-        # A single normal's moments need no distances.
+        # A single normal's moments need no distances, but only those show a NaN that has no weight.
         is_lone = tiling.n_components == 1 and tiling.moments and tiling.assignment == HARD
+        is_lone = is_lone and not gpu.present(rows.weights)
         likelihood = entropy = np.float64(0)
         begin = (block - b * tiling.workers) * tiling.worker_rows
         end = min(begin + tiling.worker_rows, rows.n_rows)

@@ -1,19 +1,20 @@
 """A table's rows as a GPU sees them: borrowed in place, kept between passes, or streamed."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from fastgmm.cuda.card import Card, Memory, open_card
-from fastgmm.cuda.matrix import Matrix
+from fastgmm.cuda.matrix import Matrix, fetch
 from fastgmm.data.readers import FLOAT64, Reader, open_reader, require_matrix
 from fastgmm.data.weights import Weights
 
 _CONVERTED_BYTES = 2**25  # on the host, on their way to the card
-_STREAMED_SHARE = 256  # a wave of rows that are not kept takes this part of the card's memory
-_LEFT_FREE_SHARE = 6  # and this part is left for that, and for the workspace
+_STREAMED_BYTES = 2**27  # in a wave of rows that are not kept
+_LEFT_FREE_SHARE = 6  # this part of the card's memory is left for those, and for the workspace
 
 
 def _is_on_card(array: Any, what: str, device: str) -> bool:
@@ -29,7 +30,7 @@ class CardReader(Reader):
 
     def __init__(self, array: Any, device: str) -> None:
         require_matrix(tuple(array.__cuda_array_interface__["shape"]))
-        self.matrix = Matrix.borrow(open_card(device), array, "X")
+        self.matrix = Matrix.borrow(open_card(device), array)
         self.shape, self.dtype = self.matrix.shape, self.matrix.dtype
 
     def _convert(self, start: int, stop: int, memory: np.ndarray) -> np.ndarray:
@@ -58,13 +59,11 @@ def weights_on_host(weights: Any, device: str) -> Any:
     """Fetch weights that are on the card, since the host checks them and samples by them."""
     if not _is_on_card(weights, "sample_weight", device):
         return weights
-    if len(shape := tuple(weights.__cuda_array_interface__["shape"])) > 1:
-        raise ValueError(f"sample_weight has shape {shape}, and must have one value for each row.")
-    return np.asarray(Matrix.borrow(open_card(device), weights, "sample_weight")).reshape(shape)
+    return fetch(open_card(device), weights)
 
 
 class CardRows:
-    """The rows of one table. As many as there is room for stay on the card, once a fit asks."""
+    """The rows of one table, on their way to the card or on it."""
 
     def __init__(self, reader: Reader, weights: Weights | None, device: str) -> None:
         self.card: Card = open_card(device)
@@ -73,42 +72,61 @@ class CardRows:
         self._row_bytes = 8 * (weights is not None)
         self._row_bytes += (self._borrowed is None) * reader.shape[1] * reader.dtype.itemsize
         self._kept = None if self._row_bytes else self._borrowed
+        self._wants_to_keep = False
+
+    def keep(self) -> None:
+        """Let as many rows as there is room for stay on the card, from the next pass on."""
+        self._wants_to_keep = self._kept is None
+
+    def _send_rows(self, runs: list[tuple[int, int]]) -> Matrix:
+        reader, start, stop, matrix = self._reader, runs[0][0], runs[-1][1], None
+        whole = reader.view(reader.dtype)
+        for first, last in runs:
+            values = reader.read(first, last, reader.dtype) if whole is None else whole[first:last]
+            if matrix is None:  # in the order that they are in, which spares a transposition
+                shape, by_column = (
+                    (stop - start, reader.shape[1]),
+                    values.strides[0] < values.strides[1],
+                )
+                matrix = Matrix.allocate(self.card, reader.dtype, *shape, by_column)
+            matrix.write(first - start, values)
+        assert matrix is not None
+        return matrix
 
     def _send(self, start: int, stop: int) -> Matrix:
         """Return a run of the rows, with their weights, on the card."""
-        reader, weights, n, d = self._reader, self._weights, stop - start, self._reader.shape[1]
-        matrix = None if self._borrowed is None else self._borrowed[start:stop]
-        step, whole = max(_CONVERTED_BYTES // (8 * d), 1), reader.view(reader.dtype)
+        step = max(_CONVERTED_BYTES // (8 * self._reader.shape[1]), 1)
         runs = [(first, min(first + step, stop)) for first in range(start, stop, step)]
-        for first, last in runs if matrix is None else ():
-            values = reader.read(first, last, reader.dtype) if whole is None else whole[first:last]
-            if matrix is None:  # in the order that they are in, which spares a transposition
-                by_column = values.strides[0] < values.strides[1]
-                matrix = Matrix.allocate(self.card, reader.dtype, n, d, by_column)
-            matrix.write(first - start, values)
-        assert matrix is not None
-        if weights is None:
+        matrix = self._send_rows(runs) if self._borrowed is None else self._borrowed[start:stop]
+        if self._weights is None:
             return matrix
-        memory = Memory(self.card, 8 * n)
+        memory = Memory(self.card, 8 * len(matrix))
         for first, last in runs:
-            self.card.upload(
-                memory.address + 8 * (first - start), weights.read(first, last, FLOAT64)
-            )
+            weights = self._weights.read(first, last, FLOAT64)
+            self.card.upload(memory.address + 8 * (first - start), weights)
         return replace(matrix, owner=(matrix.owner, memory), weights=memory.address)
 
-    def waves(self, longest: int, keep: bool) -> Iterator[tuple[slice, Any, Any]]:
-        """Yield runs of at most ``longest`` rows. With ``keep``, more passes are to be expected."""
-        n_rows, memory = self._reader.shape[0], self.card.limits.memory_bytes
-        if keep and self._kept is None:
-            room = (self.card.free_bytes() - memory // _LEFT_FREE_SHARE) // self._row_bytes
-            self._kept = self._send(0, min(n_rows, room)) if room > 0 else None
-        done = 0 if self._kept is None else len(self._kept)
+    def _send_what_fits(self) -> None:
+        free = self.card.free_bytes() - self.card.limits.memory_bytes // _LEFT_FREE_SHARE
+        if (count := min(self._reader.shape[0], free // self._row_bytes)) > 0:
+            with suppress(MemoryError):  # another thread or process was quicker
+                self._kept = self._send(0, count)
+
+    def waves(self, longest: int) -> Iterator[tuple[slice, Any, Any]]:
+        """Yield runs of at most ``longest`` rows: their positions, and `Sweep.run`'s arguments."""
+        if self._wants_to_keep:
+            self._wants_to_keep = False
+            self._send_what_fits()
+        n_rows, done = self._reader.shape[0], 0
         if self._kept is not None:
+            done = len(self._kept)
             step = -(-done // -(-done // longest))  # equal waves
             for start in range(0, done, step):
                 rows = slice(start, min(start + step, done))
                 yield rows, self._kept[rows], None
-        step = max(min(longest, memory // _STREAMED_SHARE // max(self._row_bytes, 1)), 1)
-        for start in range(done, n_rows, step):
-            stop = min(start + step, n_rows)
-            yield slice(start, stop), self._send(start, stop), None
+        if done < n_rows:
+            room = min(_STREAMED_BYTES, self.card.free_bytes() // 8)
+            step = max(min(longest, room // self._row_bytes), 1)
+            for start in range(done, n_rows, step):
+                stop = min(start + step, n_rows)
+                yield slice(start, stop), self._send(start, stop), None

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastgmm.data.on_card import open_rows
+from fastgmm.data.on_card import open_rows, weights_on_host
 from fastgmm.data.readers import FLOAT64, open_reader
 from fastgmm.data.shortlist import Picked, Shortlist
 from fastgmm.data.source import Census, Random, Request, Source, Task, combine, combine_all
@@ -156,8 +156,8 @@ class Partitioned(Source):
         reader = open_rows(head, columns, request.device)
         self.names, self.dtype, self.marginalize = reader.names, reader.dtype, request.marginalize
         self.n_features = reader.shape[1] or request.n_features or 0
-        self.threads, self._request = thread_counter(request.n_jobs), request
-        self.device = request.device
+        self.threads, self.device = thread_counter(request.n_jobs), request.device
+        self._request = request._replace(weights=weights_on_host(request.weights, self.device))
         # Filled in place, so that a copy in another precision shares what a pass has found.
         self._columns, self._known = columns, _Known()
 

@@ -5,7 +5,6 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, islice
 from typing import Any, TypeVar
 
@@ -64,10 +63,5 @@ def map_ahead(
     if len(first) < 2 or threads() == 1:
         yield from map(function, chain(first, items))
         return
-    with ThreadPoolExecutor(threads()) as pool:
-        futures = (pool.submit(function, item) for item in chain(first, items))
-        running = deque(islice(futures, 2 * threads()))
-        while running:
-            result = running.popleft().result()
-            running.extend(islice(futures, 1))
-            yield result
+    # One more than there are threads, since the first is mostly done and waiting to be taken.
+    yield from read_ahead((map(function, [item]) for item in chain(first, items)), threads() + 1, 0)

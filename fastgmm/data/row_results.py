@@ -49,14 +49,10 @@ def evaluate_all(
             outputs.imputed[...], outputs.variances[...] = matrix, 0
         sweep.run(matrix, None, outputs)
         if not math.isfinite(sweep.totals[0, LOG_LIKELIHOOD]):
-            if table.faults(far := np.asarray(matrix)).any():
-                table.require_finite()
-            values = _evaluate_far(results, densities, table, far)
+            _evaluate_again(results, densities, table, rows, values := targets)
             sweep.totals[...] = 0
         if values is not targets:
-            with np.errstate(over="ignore"):
-                for target, value in zip(targets, values, strict=True):
-                    target[...] = value
+            _assign(targets, values)
     return arrays
 
 
@@ -91,6 +87,32 @@ def annotation_columns(
 def imputation(which: int, densities: Densities, dtype: np.dtype, table: Table) -> np.ndarray:
     """Return the rows with their gaps' conditional means (0), or those gaps' variances (1)."""
     return evaluate_all(("imputed", "variances"), densities, dtype, table)[which]
+
+
+def _assign(targets: list[np.ndarray], values: list[np.ndarray]) -> None:
+    with np.errstate(over="ignore"):
+        for target, value in zip(targets, values, strict=True):
+            target[...] = value
+
+
+def _evaluate_again(
+    results: tuple[Result, ...],
+    densities: Densities,
+    table: Table,
+    rows: slice,
+    out: list[np.ndarray],
+) -> None:
+    """Mend a wave that has a row which is far out, or name its bad value, in bounded memory."""
+    step = table.chunk_rows
+    for start in range(rows.start, rows.stop, step):
+        matrix = table.read(start, min(start + step, rows.stop), table.dtype)
+        if table.faults(matrix).any():
+            table.require_finite()
+        if len(matrix) == len(out[0]):
+            values = _evaluate_far(results, densities, table, matrix)
+        else:
+            values = evaluate_all(results, densities, FLOAT64, table.with_rows(matrix, None))
+        _assign([array[start - rows.start :][:step] for array in out], values)
 
 
 def _evaluate_far(

@@ -41,6 +41,7 @@ def begin_sweep(
     if sweep is None or (sweep.plan, sweep.dtype, len(sweep.totals)) != (plan, dtype, len(means)):
         table.sweep = sweep = None  # frees the old memory first
         table.sweep = sweep = _new_sweep(table, plan, dtype, len(means))
+    sweep.shortcuts = table.shortcuts
     coarse = sweep.begin(log_weights, means, factors, means if centres is None else centres)
     if coarse > table.coarse_share:
         return begin_sweep(table, densities, FLOAT64, assignment, centres)
@@ -63,7 +64,7 @@ def waves(table: Table, sweep: Sweep) -> Iterator[tuple[slice, Any, Any]]:
     if table.on_card is None:
         found = _host_waves(table, sweep)
     else:
-        found = table.on_card.waves(sweep.wave_rows, keep=bool(sweep.plan.moments))
+        found = table.on_card.waves(sweep.wave_rows)
     for wave in found:
         yield wave
         if table.on_wave is not None:

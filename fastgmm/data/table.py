@@ -27,6 +27,7 @@ class Table(Source):
     first_row = 0  # its position in a larger source
     # The share of components for which float32 may be too coarse before float64 takes over.
     coarse_share = 0.0
+    shortcuts = True  # until one has spoilt a pass over these rows
     sweep: Sweep | None = None  # the last pass, whose memory the next may use again
     origin: Any = None  # what the user gave, ...
     keep: Sequence[str] = ()  # ... and its columns that annotations hand back
@@ -112,6 +113,12 @@ class Table(Source):
             return pyarrow.table(annotations.as_arrow(self.origin, self.keep, task(self)))
         return annotations.as_frame(self.origin, self.keep, task(self))
 
+    def for_fitting(self, sample_rows: int, rng: Random) -> Source:
+        """Return these rows, which from now on stay on their card if they have one."""
+        if self.on_card is not None:
+            self.on_card.keep()
+        return super().for_fitting(sample_rows, rng)
+
     def in_float64(self) -> "Table":
         """Return the same rows, to be computed in float64."""
         if self.dtype == FLOAT64:
@@ -144,9 +151,14 @@ class Table(Source):
         whole = self.whole(dtype)
         return self.reader.read(start, stop, dtype, memory) if whole is None else whole[start:stop]
 
+    @property
+    def chunk_rows(self) -> int:
+        """How many rows are few enough to convert."""
+        return max(_CHUNK_BYTES // (self.n_features * self.dtype.itemsize), 1)
+
     def chunks(self) -> Iterator[tuple[int, int]]:
         """Yield the bounds of runs of rows that are small enough to convert."""
-        step = max(_CHUNK_BYTES // (self.n_features * self.dtype.itemsize), 1)
+        step = self.chunk_rows
         return ((start, min(start + step, self.n_rows)) for start in range(0, self.n_rows, step))
 
     def pick(self, rows: np.ndarray) -> Picked:
@@ -211,4 +223,6 @@ def table_like(source: Source, rows: np.ndarray, weights: np.ndarray | None) -> 
     """Return a table of other rows, which is computed on as ``source`` is."""
     table = Table(ArrayReader(rows), weights, source.threads, source.marginalize, source.device)
     table.coverage = source.coverage
+    if table.on_card is not None:
+        table.on_card.keep()
     return table

@@ -2,7 +2,6 @@
 
 import copy
 import warnings
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from fastgmm.estimators.gaussian_mixture import GaussianMixture
 from fastgmm.estimators.group_fits import GroupFits, Stack
 from fastgmm.fitting.many import fit_many
 from fastgmm.fitting.settings import Given, Settings
+from fastgmm.kernels.threads import run_tasks
 from fastgmm.model.mixture import Mixture
 
 _MOST_ROWS = 4096  # in a group that shares a pass; a larger one pays for its own overhead
@@ -88,16 +88,12 @@ def _fit_mixtures(fits: GroupFits, grouping: Grouping, seed: int, threads: int) 
         except ValueError as error:
             failures[group] = str(error)
 
-    with ThreadPoolExecutor(threads) as pool:
-        try:
-            list(pool.map(together, batches))
-            left = np.flatnonzero(alone)
-            # Small fits hold the GIL, so threads would only contend for it.
-            is_large = grouping.sizes[left] > _MOST_ROWS
-            inner_threads = max(threads // max(int(is_large.sum()), 1), 1)
-            list(pool.map(apart, left[is_large].tolist()))
-        finally:
-            pool.shutdown(cancel_futures=True)
+    run_tasks(together, batches, threads)
+    left = np.flatnonzero(alone)
+    # Small fits hold the GIL, so threads would only contend for it.
+    is_large = grouping.sizes[left] > _MOST_ROWS
+    inner_threads = max(threads // max(int(is_large.sum()), 1), 1)
+    run_tasks(apart, left[is_large].tolist(), threads)
     for group in left[~is_large].tolist():
         apart(group)
     return failures

@@ -60,7 +60,8 @@ def _is_attribute(name: str) -> bool:
 
 @cache
 def _parameter_names(kind: type) -> tuple[str, ...]:
-    return tuple(kind().get_params())
+    # The device is left out, so that a model from a GPU predicts wherever it is loaded.
+    return tuple(name for name in kind().get_params() if name != "device")
 
 
 def _describe(estimator: Any) -> dict[str, Any]:

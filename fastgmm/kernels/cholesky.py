@@ -6,8 +6,6 @@ each small matrix costs more than the arithmetic.
 
 import math
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +16,7 @@ from fastgmm.kernels.host import PRODUCT_ROWS, lanes_of, round_up
 from fastgmm.kernels.pointer import carve, pointer
 from fastgmm.kernels.products import add_wide_products
 from fastgmm.kernels.simd import fma, lanes, load, store
-from fastgmm.kernels.threads import one_thread
+from fastgmm.kernels.threads import one_thread, run_tasks
 
 _OPERATIONS_PER_CALL = 10**9  # so that Ctrl-C is heard between calls
 _OPERATIONS_PER_THREAD = 3 * 10**7  # fewer do not pay for starting one
@@ -104,10 +102,9 @@ def inverse_cholesky(
     if shares < 2 or (shares := min(shares, threads())) < 2:
         return factors, not _factorise(matrices, factors, range(count))
     parts = [range(i * count // shares, (i + 1) * count // shares) for i in range(shares)]
-    pool = ThreadPoolExecutor(shares - 1)
-    others = pool.map(partial(_factorise, matrices, factors), parts[1:])
-    pool.shutdown(wait=False)  # so that Ctrl-C need not wait for them
-    return factors, not _factorise(matrices, factors, parts[0]) + sum(others)
+    failures: list[int] = []
+    run_tasks(lambda part: failures.append(_factorise(matrices, factors, part)), parts, shares)
+    return factors, not sum(failures)
 
 
 @kernel()

@@ -7,9 +7,9 @@ when two threads enter it, so there the same workers run on short-lived Python t
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -73,6 +73,33 @@ def _pool_is_safe() -> bool:
     return numba.threading_layer() != "workqueue" or len(sys._current_frames()) == 1
 
 
+def run_tasks(function: Callable[[Any], None], items: Iterable[Any], threads: int) -> None:
+    """Call a function on each item, on this thread and others, and stop at the first error.
+
+    An executor would refuse the work once the main thread has ended.
+    """
+    todo, errors = list(items), []
+    waiting = iter(todo)  # threads can share a list's iterator
+
+    def work() -> None:
+        try:
+            for item in waiting:
+                function(item)
+        except Exception as error:
+            errors.append(error)
+        finally:
+            todo.clear()  # after an error or Ctrl-C, the others end with their present item
+
+    helpers = [threading.Thread(target=work) for _ in range(min(threads, len(todo)) - 1)]
+    for helper in helpers:
+        helper.start()
+    work()
+    for helper in helpers:
+        helper.join()
+    if errors:
+        raise errors[0]
+
+
 def run_workers(kernel: Any, args: tuple[Any, ...], count: int, driver: Any) -> None:
     """Call ``kernel(*args, i)`` for all ``i < count`` at once, through ``driver`` if safe."""
     worker = unchecked(kernel)
@@ -86,9 +113,4 @@ def run_workers(kernel: Any, args: tuple[Any, ...], count: int, driver: Any) -> 
         finally:
             numba.set_num_threads(callers_count)
     else:
-        helpers = [threading.Thread(target=worker, args=(*args, i)) for i in range(1, count)]
-        for helper in helpers:
-            helper.start()
-        worker(*args, 0)
-        for helper in helpers:
-            helper.join()
+        run_tasks(partial(worker, *args), range(count), count)

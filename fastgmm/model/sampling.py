@@ -1,11 +1,11 @@
 """Random rows from a mixture."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import numpy as np
 
+from fastgmm.kernels.threads import run_tasks
 from fastgmm.model.families import diagonals
 from fastgmm.model.mixture import Mixture
 
@@ -61,9 +61,6 @@ def draw(
         return rows, labels
     starts = range(0, n, step)
     seeds = rng.integers(2**63, size=len(starts))
-    pool = ThreadPoolExecutor(threads())
-    try:
-        list(pool.map(fill, starts, (np.random.Generator(np.random.SFC64(s)) for s in seeds)))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    generators = (np.random.Generator(np.random.SFC64(seed)) for seed in seeds)
+    run_tasks(lambda pair: fill(*pair), zip(starts, generators, strict=True), threads())
     return rows, labels

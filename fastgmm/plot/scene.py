@@ -1,10 +1,12 @@
 """What a picture of components shows: some columns of a model, and of a sample of rows."""
 
+import copy
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastgmm.estimators import checks
+from fastgmm.kernels.threads import one_thread
 from fastgmm.model.conditioning import marginal
 from fastgmm.model.families import FULL, diagonals
 from fastgmm.model.sampling import draw
@@ -88,12 +90,15 @@ def open_scene(model: Any, X: Any, columns: Any, sample_weight: Any) -> Scene:
     rows, row_weights = np.empty((0, len(chosen))), np.empty(0)
     if X is not None:
         size = min(_MOST_ROWS, _MOST_VALUES // d)
-        source = model._open_known(X, d, sample_weight, keep=[], marginalize=True)
+        viewer = copy.copy(model)
+        if not hasattr(X, "__cuda_array_interface__"):  # drawing a sample needs no card
+            viewer.device = "cpu"
+        source = viewer._open_known(X, d, sample_weight, [], marginalize=viewer.device == "cpu")
         picked = source.for_fitting(size, rng).draw(size, rng)
         rows = picked.rows[:, chosen].astype(float)
         row_weights = np.ones(len(rows)) if picked.weights is None else picked.weights
     # The view holds both the rows and the model, so that a misfit shows.
-    typical = draw(mixture, 1000, rng, lambda: 1)[0]
+    typical = draw(mixture, 1000, rng, one_thread)[0]
     limits = [
         _view(_bulk(a) + _bulk(b, row_weights)) for a, b in zip(typical.T, rows.T, strict=True)
     ]

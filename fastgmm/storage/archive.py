@@ -51,7 +51,7 @@ def _read_entry(file: BinaryIO, entry: zipfile.ZipInfo) -> memoryview:
     file.seek(entry.header_offset)
     file.seek(sum(_ENTRY_HEADER.unpack(file.read(_ENTRY_HEADER.size))), os.SEEK_CUR)
     if entry.file_size != entry.compress_size:
-        raise ValueError(f"{entry.filename} is not stored as it is")
+        raise ValueError(f"{entry.filename} has two sizes")
     data = np.empty(entry.file_size, np.uint8).data
     if file.readinto(data) != len(data) or zlib.crc32(data) != entry.CRC:  # type: ignore[attr-defined]
         raise ValueError(f"{entry.filename} does not match its checksum")
@@ -122,7 +122,9 @@ class Format(NamedTuple):
             with zipfile.ZipFile(file) as archive:
 
                 def read(name: str) -> memoryview:
-                    return _read_entry(file, archive.getinfo(name))
+                    if (entry := archive.getinfo(name)).compress_type == zipfile.ZIP_STORED:
+                        return _read_entry(file, entry)
+                    return memoryview(bytearray(archive.read(entry)))  # someone has packed it anew
 
                 text = str(read(_HEADER), "utf-8")
                 header = json.loads(text)

@@ -172,8 +172,8 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_any_form_of_rows_gives_the_same_fit(form):
     X, model = problem(40 if SIMULATED else 2_000_003, 3, 2, "diag", spread=6)
-    X, weights = X.round(), np.arange(len(X)) % 3.0
-    given = OnCard(weights) if form == "on the card" else weights
+    X, weights = X.round(), np.arange(len(X)) % 3
+    given = OnCard(weights[::-1].astype(np.int16)[::-1]) if "card" in form else weights
     fitted = textbook(FORMS[form](X), model, sample_weight=given, device="cuda")
     assert_close(parameters(fitted), parameters(textbook(X, model, sample_weight=weights)), 1e-9)
 
@@ -194,11 +194,38 @@ def uploads(monkeypatch):
 @pytest.mark.parametrize("share", [1, 0.5, 0])
 def test_rows_stay_on_the_card_as_far_as_they_fit(share, uploads, monkeypatch):
     X, model = problem(120 if SIMULATED else 30_000_000, 2, 2, "diag")
-    free = CARD.limits.memory_bytes // 6 + int(share * X.nbytes)
+    free = CARD.limits.memory_bytes // 6 + int(share * X.nbytes) if share else 2 * X.nbytes
     monkeypatch.setattr(CARD, "free_bytes", lambda: free)
     fitted = textbook(X, model, 2, device="cuda")
     assert_close(parameters(fitted), parameters(textbook(X, model, 2)), 1e-9)
     assert sum(uploads) == (2 - share) * X.nbytes
+
+
+def test_a_card_that_others_have_filled_still_serves(monkeypatch):
+    X, model = problem(200 if SIMULATED else 100_000, 9 if SIMULATED else 100, 2, "full")
+    limit, allocate = 21_000 if SIMULATED else 10**7, CARD.allocate
+
+    def scarce(size):
+        if size > limit:
+            raise MemoryError
+        return allocate(size)
+
+    gc.collect()
+    monkeypatch.setattr(CARD, "allocate", scarce)
+    monkeypatch.setattr(CARD, "free_bytes", lambda: 4 * limit)
+    assert_close(
+        parameters(textbook(X, model, device="cuda")), parameters(textbook(X, model)), 1e-9
+    )
+
+
+def test_a_spoilt_pass_is_repeated_once_even_if_float32_is_too_coarse():
+    means = np.random.default_rng(0).normal(size=(24, 12)) * 1e-7
+    X, model = (
+        means.astype(np.float32),
+        (np.full(24, 1 / 24), means, np.full(24, 1e-16), "spherical"),
+    )
+    fitted = textbook(X, model, device="cuda", reg_covar=1e-20)
+    np.testing.assert_allclose(fitted.covariances_, 1e-20, 1e-4)
 
 
 def test_memory_goes_back_with_the_end_of_the_call():
@@ -244,6 +271,8 @@ def test_a_bad_value_is_named(form, value, word):
     for call in fitted.statistics, fitted.predict, MultivariateNormal(device="cuda").fit:
         with pytest.raises(ValueError, match=f"{word}.* at row 33, column 4"):
             call(form(X))
+    with pytest.raises(ValueError, match="row 33, column 4"):
+        MultivariateNormal(device="cuda").fit(form(X), sample_weight=np.arange(40) != 33)
 
 
 def test_arrays_on_the_card_that_cannot_be_used_are_refused():

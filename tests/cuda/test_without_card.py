@@ -15,6 +15,7 @@ from fastgmm.cuda.compiler import machine_code
 from fastgmm.cuda.layout import Limits, gains_by_expansion, make_plan, make_tiling
 from fastgmm.kernels.layout import SOFT
 from fastgmm.model.families import FAMILIES
+from fastgmm.plot.scene import open_scene
 from tests.deployment.process import run
 from tests.helpers import ROOT, two_groups
 
@@ -109,11 +110,13 @@ def test_an_array_on_a_card_is_not_copied_in_silence():
         GaussianMixture().fit(two_groups(), sample_weight=elsewhere)
 
 
-def test_the_command_chooses_the_device_whatever_the_model_says(tmp_path):
+def test_a_model_file_and_a_plot_need_no_card(tmp_path):
     model, rows = str(tmp_path / "model"), str(tmp_path / "rows.npy")
     np.save(rows, two_groups())
-    GaussianMixture(2).fit(two_groups()).set_params(device="cuda").save(model)
-    assert fastgmm.load(model).device == "cuda"
+    fitted = GaussianMixture(2).fit(two_groups()).set_params(device="cuda")
+    fitted.save(model)
+    assert len(open_scene(fitted, two_groups(), [0, 1], None).rows) == 400
+    assert fastgmm.load(model).device == "cpu"
     for options, code in ([], 0), (["--device", "gpu"], 2), (["--device", "cuda:99"], 4):
         result = CliRunner().invoke(main, ["predict", model, rows, *options])
         assert result.exit_code == code, result.output

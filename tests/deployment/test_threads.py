@@ -76,7 +76,7 @@ def test_a_fork_while_another_thread_compiles(tmp_path):
     from fastgmm.kernels.sweep import fold_kernel
     from fastgmm.kernels.estimation import estimate_kernel
     threading.Thread(target=estimate_kernel).start()
-    while not compiler._building.locked():
+    while not compiler.building.locked():
         time.sleep(0.001)
     if not (child := os.fork()):
         fold_kernel()
@@ -193,3 +193,22 @@ def test_ctrl_c_is_heard_inside_a_pass_and_leaves_the_estimator_as_it_was(tmp_pa
         process.wait(0.5)
     process.send_signal(signal.SIGINT)
     assert finish(process) == "True"
+
+
+def test_a_thread_may_outlive_the_main_one(tmp_path):
+    body = """
+    import fastgmm
+    np.savetxt("rows.csv", X, delimiter=",")
+    wide = rng.normal(size=(3000, 330))
+
+    def work():
+        threading.main_thread().join()
+        model = fastgmm.GaussianMixture(2, solver="em", max_iter=2, n_jobs=2).fit(wide)
+        normal = fastgmm.MultivariateNormal(n_jobs=2).fit(fastgmm.scan("rows.csv"))
+        groups = fastgmm.fit_groups(fastgmm.GaussianMixture(n_jobs=2), X, np.arange(len(X)) % 3)
+        print(len(model.sample(5000)[0]), normal.n_samples_seen_, len(groups))
+
+    fastgmm.MultivariateNormal().fit(X)  # imports scikit-learn, which cannot be done later
+    threading.Thread(target=work).start()
+    """
+    assert run(tmp_path, body) == "5000 60000.0 3"

@@ -285,3 +285,14 @@ def test_weights_equal_repeats_and_a_row_without_weight_has_no_effect(family, dt
     repeated = GaussianMixture(**start_from(*start)).fit(X.repeat(weights, axis=0))
     assert_close(parameters(weighted), parameters(repeated), 1e-9 if dtype is np.float64 else 1e-2)
     assert np.abs(make(family).fit(X, sample_weight=weights).means_).max() < 20
+
+
+@both_dtypes
+def test_a_far_row_among_many_changes_no_other_result(dtype):
+    model, X = make("diag").fit(B.astype(dtype)), np.tile(B.astype(dtype), (6000, 1))
+    expected = model.predict_proba(X)
+    X[1_700_001], expected[1_700_001] = np.finfo(dtype).max / 4, 0.5
+    found = model.predict_proba(X)
+    assert found[1_700_001].sum() == 1
+    found[1_700_001] = 0.5
+    assert_close([found], [expected], 1e-5)

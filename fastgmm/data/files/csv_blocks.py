@@ -20,12 +20,12 @@ from fastgmm.data.read_ahead import map_ahead
 
 _BLOCK_BYTES = 1 << 20
 _LINE_END = re.compile(rb"\r\n?|\n")
-_ZEROS = bytes(MARGIN)
+_ZEROS, _BLANK = bytes(MARGIN), b" \t\r\n"
 
 
 def _last_line_start(text: bytearray, end: int) -> int:
     """Return where the last line that is not blank starts, or `MARGIN`."""
-    while end > MARGIN and text[end - 1] in b" \t\r\n":
+    while end > MARGIN and text[end - 1] in _BLANK:
         end -= 1
     start = max(text.rfind(b"\n", MARGIN, end) + 1, MARGIN)
     return max(text.rfind(b"\r", start, end) + 1, start)
@@ -51,7 +51,7 @@ def _whole_lines(stream: pa.NativeFile, expected: int) -> Iterator[bytearray]:
             line_end = _LINE_END.search(text, last)
             assert line_end is not None
             text[line_end.end() :] = _ZEROS
-            if text[last:-MARGIN].strip():
+            if text[last:-MARGIN].strip(_BLANK):
                 yield text
             return
         rest = bytearray(_ZEROS) + text[last:end]

@@ -19,7 +19,8 @@ from fastgmm.kernels.pointer import Pointer, pointer
 IGNORED, AS_TEXT = -1, -2
 
 _LF, _CR, _QUOTE, _SPACE, _TAB = b'\n\r" \t'
-_NO_MARK, _OPEN, _MALFORMED = -1, -1, -2
+_NO_MARK = -1
+_OPEN, _MALFORMED = -1, -2
 
 
 class Cut(NamedTuple):

@@ -1,4 +1,4 @@
-"""A CSV file line by line: slow, but with the line numbers that pyarrow does not give."""
+"""A CSV file line by line: slow, but with the line numbers that messages need."""
 
 import csv
 import io

@@ -28,4 +28,4 @@ def _stands_out(block: np.ndarray, telling: np.ndarray, n_rows: int) -> bool:
     if n_rows <= _LEAST_ROWS or telling.sum() < 2:
         return False
     near = np.fmax.reduce(np.abs(block[-_NEAR_ROWS:-1, telling]), axis=0, initial=0)
-    return bool(2 * np.count_nonzero(np.abs(block[-1, telling]) > 1.5 * near) >= len(near))
+    return bool(2 * np.count_nonzero(np.abs(block[-1, telling]) / 1.5 > near) >= len(near))

@@ -1,4 +1,5 @@
 import bz2
+import contextlib
 import csv
 import gzip
 import io
@@ -297,3 +298,11 @@ def test_named_text_column_shows_a_cell(write):
         ValueError, match=re.escape("'b' is not numeric (text, such as 'x' on line 2")
     ):
         scan(write("a,b\n1,x\n"), ["b"])
+
+
+@pytest.mark.parametrize("last", ["\f", "\v", "\f\n", "\x1a", "\x00", "\u00a0"])
+def test_an_odd_last_line_never_costs_the_rows_before_it(tmp_path, last):
+    path = tmp_path / "report.csv"
+    path.write_text("a,b\n" + "".join(f"{i}.5,{i % 7}.25\n" for i in range(300)) + last, "utf-8")
+    with contextlib.suppress(ValueError):  # which names the line
+        assert len(table(scan(path))) >= 300
