@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.data.frames import column_names
 from fastgmm.data.groups import Groups
-from fastgmm.data.readers import FLOAT64, ArrayReader, column_names
+from fastgmm.data.readers import FLOAT64, ArrayReader
 from fastgmm.data.source import Request
 from fastgmm.data.table import Table
 

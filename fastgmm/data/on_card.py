@@ -9,7 +9,8 @@ import numpy as np
 
 from fastgmm.cuda.card import Card, Memory, open_card
 from fastgmm.cuda.matrix import Matrix, fetch
-from fastgmm.data.readers import FLOAT64, Reader, open_reader, require_matrix
+from fastgmm.data.frames import open_reader
+from fastgmm.data.readers import FLOAT64, Reader, require_matrix
 from fastgmm.data.weights import Weights
 
 _CONVERTED_BYTES = 2**25  # on the host, on their way to the card

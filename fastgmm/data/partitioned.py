@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgmm.data.frames import open_reader
 from fastgmm.data.on_card import open_rows, weights_on_host
-from fastgmm.data.readers import FLOAT64, open_reader
+from fastgmm.data.readers import FLOAT64
 from fastgmm.data.shortlist import Picked, Shortlist
 from fastgmm.data.source import Census, Random, Request, Source, Task, combine, combine_all
 from fastgmm.data.table import Table, table_like

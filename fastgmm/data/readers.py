@@ -1,15 +1,13 @@
-"""Readers give any slice of an array or a data frame as floats, without converting the rest."""
+"""Readers give any slice of a matrix as floats, without converting the rest."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from fastgmm.kernels.columns import Columns
 
-_LEAST_COLUMN = 4096  # rows: shorter columns are quicker to copy than to locate
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
@@ -63,10 +61,11 @@ class Reader(ABC):
                         message = f"X has {cell!r} at {place}, which is not a real number: {error}"
                         raise type(error)(message) from None
             raise
-        return matrix if _is_readable(matrix, dtype) else matrix.copy()
+        return matrix if is_readable(matrix, dtype) else matrix.copy()
 
 
-def _is_readable(matrix: np.ndarray, dtype: np.dtype) -> bool:
+def is_readable(matrix: np.ndarray, dtype: np.dtype) -> bool:
+    """Say whether the kernels can read an array in place, as ``dtype``."""
     flags = matrix.flags
     if matrix.dtype != dtype or not flags.aligned:
         return False
@@ -83,7 +82,7 @@ class ArrayReader(Reader):
 
     def view(self, dtype: np.dtype) -> np.ndarray | None:
         """Return the array itself, if it needs no conversion."""
-        return self._array if self._mask is None and _is_readable(self._array, dtype) else None
+        return self._array if self._mask is None and is_readable(self._array, dtype) else None
 
     def _convert(self, start: int, stop: int, memory: np.ndarray) -> np.ndarray:
         rows = self._array[start:stop]
@@ -97,135 +96,6 @@ class ArrayReader(Reader):
         return self._array[start:stop, column]
 
 
-class _FrameReader(Reader):
-    """The named columns of a frame, which may have others."""
-
-    def __init__(self, frame: Any, names: list[Any], dtype: np.dtype) -> None:
-        self._frame, self.names, self.dtype = frame, names, dtype
-        self.shape = len(frame), len(names)
-
-    def columns(self) -> Columns | None:
-        """Return the columns, if each is one buffer of `dtype` with no nulls."""
-        found = []
-        for name in self.names or () if self.shape[0] >= _LEAST_COLUMN else ():
-            column = self._frame[name]
-            column = column.chunk(0) if getattr(column, "num_chunks", 0) == 1 else column
-            try:
-                found.append(np.asarray(column, copy=False))
-            except (ValueError, RuntimeError):  # each library's word for "that needs a copy"
-                return None
-            if not (found[-1].flags.c_contiguous and _is_readable(found[-1], self.dtype)):
-                return None
-        return Columns(found) if found else None
-
-
-class PandasReader(_FrameReader):
-    """A pandas frame. One that holds a single block of floats is sliced without a copy."""
-
-    def _slice(self, start: int, stop: int) -> Any:
-        rows = self._frame if stop - start == self.shape[0] else self._frame.iloc[start:stop]
-        return rows if rows.columns.tolist() == self.names else rows[self.names]
-
-    def _convert(self, start: int, stop: int, memory: np.ndarray) -> np.ndarray:
-        rows = self._slice(start, stop)
-        try:
-            return rows.to_numpy(memory.dtype)
-        except TypeError:  # pd.NA; naming its replacement up front would force a copy
-            with suppress(TypeError):  # unless it is among objects
-                return rows.to_numpy(memory.dtype, na_value=np.nan)
-            return rows.to_numpy(object, na_value=np.nan).astype(memory.dtype)
-
-    def _cells(self, start: int, stop: int, column: int) -> Iterable[Any]:
-        return self._slice(start, stop).iloc[:, column]
-
-
-class ColumnReader(_FrameReader):
-    """A Polars or Arrow table, read a column at a time: their thread pools hang after a fork."""
-
-    def _convert(self, start: int, stop: int, memory: np.ndarray) -> np.ndarray:
-        columns = memory.reshape(self.shape[1], stop - start)
-        for j, column in enumerate(columns):
-            column[...] = self._cells(start, stop, j)
-        return columns.T
-
-    def _cells(self, start: int, stop: int, column: int) -> np.ndarray:
-        assert self.names is not None
-        return np.asarray(self._frame[self.names[column]].slice(start, stop - start))
-
-
-def column_names(X: Any) -> list[Any] | None:
-    """Return the columns of a data frame or an Arrow batch, and None for anything else."""
-    if isinstance(X, np.ndarray | list | tuple):
-        return None
-    if type(X).__name__ == "RecordBatch":
-        return X.schema.names
-    import narwhals.stable.v2 as nw  # slow to import, and arrays do not need it
-
-    frame = nw.from_native(X, pass_through=True)
-    if isinstance(frame, nw.LazyFrame):
-        raise TypeError(
-            f"X is a lazy frame ({type(X).__name__}); collect it first, or use fastgmm.scan."
-        )
-    return frame.columns if isinstance(frame, nw.DataFrame) else None
-
-
-def _open_lists(column: Any, name: str, locate: Callable[[int], str], width: int) -> Reader:
-    """Open an Arrow column in which each cell is a whole row."""
-    import pyarrow.compute as pc
-
-    present = np.flatnonzero(np.asarray(pc.is_valid(column)))
-    lengths = np.asarray(pc.list_value_length(column).drop_null())
-    width = int(lengths[0]) if len(lengths) else getattr(column.type, "list_size", width)
-    if len(odd := np.flatnonzero(lengths != width)):
-        raise ValueError(
-            f"Column {name!r} must hold lists of one length, but has {lengths[odd[0]]} values at "
-            f"{locate(present[odd[0]])}, after rows of {width}."
-        )
-    rows = np.asarray(pc.list_flatten(column)).reshape(len(lengths), width)
-    if len(present) < len(column):  # a null list is a row of missing values
-        rows, values = np.full((len(column), width), np.nan, np.result_type(rows, FLOAT32)), rows
-        rows[present] = values
-    return _open_array(rows)
-
-
-def _open_frame(X: Any, names: list[Any], locate: Callable[[int], str], width: int) -> Reader:
-    import narwhals.stable.v2 as nw
-
-    if type(X).__name__ == "RecordBatch":
-        import pyarrow
-
-        # Files come as such batches, from many threads, and the checks below would hold the GIL.
-        kinds = dict(zip(X.schema.names, X.schema.types, strict=True))
-        for kind, dtype in (pyarrow.float32(), FLOAT32), (pyarrow.float64(), FLOAT64):
-            if len(kinds) == X.num_columns and all(kinds.get(name) == kind for name in names):
-                return ColumnReader(X, names, dtype)
-        X = pyarrow.Table.from_batches([X])
-    frame = nw.from_native(X, eager_only=True)
-    schema, is_pandas = frame.schema, frame.implementation.is_pandas_like()
-    if absent := [name for name in names if name not in schema]:
-        raise ValueError(f"X lacks the column(s) {absent} from {locate(0)} on.")
-    if len(names) == 1 and schema[names[0]] in (nw.List, nw.Array):
-        return _open_lists(frame[names[0]].to_arrow(), names[0], locate, width)
-    for column, name in enumerate(names):
-        kind = schema[name]
-        if kind.is_numeric() or kind == nw.Boolean:
-            continue
-        # pandas can hold numbers as objects, categories or float16; reading them will tell.
-        if is_pandas and kind in (nw.Object, nw.Unknown, nw.Categorical, nw.Enum):
-            native = X.dtypes[name]
-            values = getattr(native, "categories", np.empty(0, native.base))
-            if values.dtype.kind in "biuf" or kind == nw.Object:
-                continue
-        if 0 < len(frame) == frame.get_column(name).null_count():  # such a column has no real type
-            continue
-        what = "text" if kind == nw.String else X.dtypes[name] if is_pandas else kind
-        raise ValueError(
-            f"X's column {column} ({name!r}) holds {what}, not real numbers. Drop it or encode it."
-        )
-    dtype = FLOAT32 if all(schema[name] == nw.Float32 for name in names) else FLOAT64
-    return (PandasReader if is_pandas else ColumnReader)(X, names, dtype)
-
-
 def require_matrix(shape: tuple[int, ...]) -> None:
     """Refuse an array that is not one of rows of features."""
     if len(shape) != 2:
@@ -237,7 +107,8 @@ def require_matrix(shape: tuple[int, ...]) -> None:
         raise ValueError(f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required.")
 
 
-def _open_array(X: Any) -> Reader:
+def open_array(X: Any) -> Reader:
+    """Return a reader for anything that NumPy takes as a matrix of real numbers."""
     if hasattr(X, "nnz") and hasattr(X, "toarray"):
         raise TypeError("Sparse input is not supported. Pass dense rows, such as X.toarray().")
     array = np.asarray(X)
@@ -252,17 +123,3 @@ def _open_array(X: Any) -> Reader:
         raise ValueError(f"X holds {array.dtype}, not real numbers.")
     masked = isinstance(X, np.ma.MaskedArray) and X.mask is not np.ma.nomask
     return ArrayReader(array, X.mask if masked else None)
-
-
-def open_reader(
-    X: Any, names: list[Any] | None, locate: Callable[[int], str] = Reader.locate, width: int = 0
-) -> Reader:
-    """Return a reader for the named columns of a frame, or for an array if there are no names.
-
-    An error says why they are not a numeric matrix. ``width`` is that of a column of lists that
-    are all null.
-    """
-    reader = _open_array(X) if names is None else _open_frame(X, names, locate, width)
-    reader.locate = locate
-    require_matrix(reader.shape)
-    return reader

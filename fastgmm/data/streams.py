@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.data.frames import column_names
 from fastgmm.data.local import Local, Partition
 from fastgmm.data.partitioned import Weighted, offer_at_random
-from fastgmm.data.readers import column_names
 from fastgmm.data.shortlist import Shortlist
 from fastgmm.data.source import Request
 

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from fastgmm.data import annotations
+from fastgmm.data.frames import column_names
 from fastgmm.data.on_card import CardReader, CardRows, open_rows, weights_on_host
-from fastgmm.data.readers import FLOAT64, ArrayReader, Reader, column_names
+from fastgmm.data.readers import FLOAT64, ArrayReader, Reader
 from fastgmm.data.shortlist import Picked
 from fastgmm.data.source import Census, ColumnsTask, Random, Request, RowTask, Source, Task
 from fastgmm.data.weights import Weights

@@ -202,8 +202,8 @@ def test_rows_stay_on_the_card_as_far_as_they_fit(share, uploads, monkeypatch):
 
 
 def test_a_card_that_others_have_filled_still_serves(monkeypatch):
-    X, model = problem(200 if SIMULATED else 100_000, 9 if SIMULATED else 100, 2, "full")
-    limit, allocate = 21_000 if SIMULATED else 10**7, CARD.allocate
+    X, model = problem(200 if SIMULATED else 100_000, 5 if SIMULATED else 100, 2, "full")
+    limit, allocate = 6500 if SIMULATED else 10**7, CARD.allocate
 
     def scarce(size):
         if size > limit:

@@ -1,6 +1,7 @@
 """Every kind of input gives the same answer, and bad input an error that names the cause."""
 
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -43,6 +44,11 @@ FORMS = {
     "list": np.ndarray.tolist,
     "masked": lambda X: np.ma.masked_greater(X, 1000),
     "pandas": lambda X: pd.DataFrame(X, columns=NAMES),
+    "pandas in pieces": lambda X: pd.DataFrame(columns(X), copy=False),
+    "pandas nullable": lambda X: pd.DataFrame(columns(X), dtype="Float64"),
+    "polars floats": lambda X: pl.concat(
+        [pl.DataFrame(columns(X[:77])), pl.DataFrame(columns(X[77:]))]
+    ),
     "pandas mixed": lambda X: pd.DataFrame(columns(X)).astype(
         {"a": "Int64", "b": "float16", "c": "double[pyarrow]", "d": object, "e": "category"}
     ),
@@ -222,7 +228,9 @@ def test_memory_beyond_input_and_output_is_bounded(form, tmp_path):
     assert max(fit_peak, predict_peak) < 40e6
 
 
-@pytest.mark.parametrize("kind", [pl.DataFrame, pa.table, pa.record_batch, pd.DataFrame])
+@pytest.mark.parametrize(
+    "kind", [pl.DataFrame, pa.table, pa.record_batch, partial(pd.DataFrame, copy=False)]
+)
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_separate_columns_are_read_in_place(kind, dtype):
     X = np.random.default_rng(0).normal(size=(20_011, 3)).astype(dtype)
