@@ -35,6 +35,8 @@ def transpose(
         done = m - m % step
         for j in range(n):
             for i in range(0, done, step):
+                # The CPU follows only a few columns by itself, so it is told of the next tile.
+                prefetch(source + (j * column_stride + i + m))
                 store(target + (j * pitch + i), 0, load(source + (j * column_stride + i), 0, 1, 1))
     elif column_stride == 1 and n >= PANEL:
         done = m - m % step
