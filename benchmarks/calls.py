@@ -99,6 +99,14 @@ def calls():
         loads = partial(joblib.load, theirs), partial(fastgmm.load, mine)
         once("`load`", "`joblib.load`", make_calls=lambda _: loads)
     once("`predict`, one row", "scikit-learn", make_calls=lambda _: both("predict", X[:1]))
+    wide = clusters(Shape(5000, 768, 8, "diag"))[0]
+    frame = pd.DataFrame(wide, columns=[f"x{j}" for j in range(wide.shape[1])])
+    named = GaussianMixture(8, covariance_type="diag", random_state=0).fit(frame)
+    predictions = pairs(named.to_sklearn().predict, named.predict)
+    for size, rows in ("one row", frame[:1]), ("5,000 rows", frame):
+        _leads(
+            f"`predict`, {size} of 768 pandas columns, diag", "scikit-learn", [rows], predictions
+        )
     for separation in SEPARATIONS:
         rows, small = (
             clusters(Shape(200, 2, 3, "full"), separation)[0],

@@ -64,7 +64,7 @@ def main():
         parser.error(f"no such table: {', '.join(unknown)}")
     packages = ["numba", "numpy", "scikit-learn"] + ["scikit-learn-intelex"] * HAS_ONEDAL
     print(platform.machine(), *(f"{name} {version(name)}" for name in packages), sep=", ")
-    fastgmm.warmup()
+    fastgmm.warmup(missing=True)
     for name in chosen:
         tables[name]()
 
