@@ -116,13 +116,9 @@ class Tiling(NamedTuple):
     tile_size: int
     scratch_size: int  # of one worker
     strip_bits: int  # log2 of the warps that whiten other rows for the same component
-    order: int
     quad_splits: int  # quads that share the rows of one piece of the moments ...
     warp_splits: int  # ... and warps that do; both are powers of two
     copies: int  # of each worker's sums, so that no two threads add to one value
-
-
-TUNE: dict[str, int] = {}
 
 
 def _floor_power(value: int) -> int:
@@ -142,12 +138,7 @@ def _features_together(dtype: np.dtype, scatter: int, d: int) -> tuple[int, int]
 def gains_by_expansion(plan: Plan, dtype: np.dtype) -> bool:
     """Say whether there are components and features enough to fill the matrix unit."""
     is_large = plan.n_components >= 24 and plan.n_features * dtype.itemsize >= 96
-    return (
-        plan.scatter == DIAGONAL
-        and plan.assignment != DISTANCES
-        and is_large
-        and TUNE.get("expand", 1) > 0
-    )
+    return plan.scatter == DIAGONAL and plan.assignment != DISTANCES and is_large
 
 
 def make_plan(
@@ -197,11 +188,9 @@ def _choose_tile(
     """Return the build for a plan, and the rows of its tiles."""
     dtype = np.dtype(np.float64) if expanded else results
     vector, panel = _features_together(dtype, plan.scatter, plan.n_features)
-    residents = TUNE.get("residents", 1 if vector * dtype.itemsize > _VECTOR_BYTES else 2)
+    residents = 1 if vector * dtype.itemsize > _VECTOR_BYTES else 2
     kind = dtype, results, plan.scatter, bool(plan.isotropic), expanded
     variant = Variant(*kind, vector, panel, True, residents)
-    if "tile" in TUNE:
-        return variant._replace(shared=bool(TUNE["shared"])), TUNE["tile"]
     # Each tile adds to all the float64 sums, so it must be long if they are many.
     least = round_up(8 * plan.n_features if variant.chooses_rows else 1, STRIP)
     room = (limits.shared_bytes // residents - _RESERVED_SHARED) // dtype.itemsize
@@ -256,8 +245,7 @@ def make_tiling(
         table_pitch=table_pitch,
         tile_size=tile_size,
         scratch_size=scratch_size,
-        strip_bits=TUNE.get("strip_bits", (WARPS // sharing).bit_length() - 1),
-        order=TUNE.get("order", 0),
+        strip_bits=(WARPS // sharing).bit_length() - 1,
         quad_splits=quad_splits,
         warp_splits=warp_splits,
         copies=copies,

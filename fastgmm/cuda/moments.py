@@ -266,9 +266,6 @@ def warp_moments(variant: Variant) -> Callable[..., None]:
             piece, split = gpu.divide(task, splits), task & splits - 1
             top, left = 0, 0 if spans_all else gpu.divide(piece, n_matrices)
             k = piece - left * n_matrices
-            if tiling.order and not spans_all:
-                k = gpu.divide(piece, across * (across + 1) // 2)
-                left = piece - k * (across * (across + 1) // 2)
             while left > top:
                 top, left = top + 1, left - top - 1
             at = k * tiling.table_pitch
