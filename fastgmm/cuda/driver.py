@@ -59,7 +59,6 @@ class DriverCard(Card):
             attribute("MULTIPROCESSOR_COUNT"),
             attribute("MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"),
             _checked(cu.cuDeviceTotalMem, device),
-            attribute("SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO") <= 2,
         )
         self._most_shared = attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         self._context, self._pid = _checked(cu.cuDevicePrimaryCtxRetain, device), os.getpid()

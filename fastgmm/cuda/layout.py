@@ -1,6 +1,5 @@
 """What the CUDA sweep takes, which build of it a problem gets, and how its rows are cut up."""
 
-import math
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -8,16 +7,7 @@ import numpy as np
 from numba.core import config
 
 from fastgmm.kernels.host import round_up
-from fastgmm.kernels.layout import (
-    COUNTS,
-    DIAGONAL,
-    DISTANCES,
-    FULL,
-    POOLED,
-    Plan,
-    moments_size,
-    triangle_size,
-)
+from fastgmm.kernels.layout import COUNTS, DIAGONAL, FULL, POOLED, Plan, moments_size, triangle_size
 
 SIMULATED = bool(getattr(config, "ENABLE_CUDASIM", False))
 THREADS = 64 if SIMULATED else 256  # in a block; the simulator starts a Python thread for each
@@ -26,7 +16,6 @@ WARPS, QUADS = THREADS // WARP, THREADS // QUAD
 STRIP_ROWS = 1 if SIMULATED else 4  # rows whose distances a thread takes together
 STRIP = STRIP_ROWS * WARP
 SIDE = 8  # features in one operand of the matrix unit
-GROUP = 32  # components of an expanded model that a warp takes
 
 _VECTOR_BYTES = 16
 _RESERVED_SHARED = 1024  # bytes that the driver takes for each block
@@ -39,31 +28,28 @@ class Limits(NamedTuple):
     processors: int
     shared_bytes: int  # of each processor
     memory_bytes: int
-    quick_doubles: bool  # whether float64 runs at half of float32's rate, and not at a 64th
 
 
 class Variant(NamedTuple):
     """All that is compiled into a sweep. Other sizes are arguments, so builds are few."""
 
-    dtype: np.dtype  # of the arithmetic
-    results: np.dtype
+    dtype: np.dtype
     scatter: int
     isotropic: bool
-    expanded: bool  # see `expansion.py`
     vector: int  # features that a thread loads at once
-    panel: int  # blocks of SIDE features that a warp whitens, or multiplies, together; or 0
+    panel: int  # blocks of SIDE features that are whitened together; 0 without the matrix unit
     shared: bool  # whether a tile lies in shared memory
     residents: int  # blocks on each processor, which limits their registers
 
     @property
-    def chooses_rows(self) -> bool:
-        """Whether each component lists the rows that matter to it."""
+    def by_row(self) -> bool:
+        """Whether a tile holds whole rows, which suits skipping some, and not planes of vectors."""
         return self.scatter == FULL and self.panel > 0
 
     @property
-    def by_row(self) -> bool:
-        """Whether a tile holds whole rows, and not planes of vectors."""
-        return self.chooses_rows or self.expanded
+    def square(self) -> int:
+        """The side of the part of a scatter that one warp sums, in blocks of SIDE features."""
+        return min(self.panel, 4)
 
 
 class Rows(NamedTuple):
@@ -132,13 +118,8 @@ def _features_together(dtype: np.dtype, scatter: int, d: int) -> tuple[int, int]
         return vector, 0
     if scatter == FULL and d <= 4:  # the matrix unit would mostly multiply padding
         return round_up(d, 2), 0
-    return _VECTOR_BYTES // dtype.itemsize, 1 if d <= SIDE else 2 if d <= 2 * SIDE else 4
-
-
-def gains_by_expansion(plan: Plan, dtype: np.dtype) -> bool:
-    """Say whether there are components and features enough to fill the matrix unit."""
-    is_large = plan.n_components >= 24 and plan.n_features * dtype.itemsize >= 96
-    return plan.scatter == DIAGONAL and plan.assignment != DISTANCES and is_large
+    panel = 1 if d <= SIDE else 2 if d <= 2 * SIDE else 4 if d <= 4 * SIDE else 8
+    return _VECTOR_BYTES // dtype.itemsize, panel
 
 
 def make_plan(
@@ -146,7 +127,7 @@ def make_plan(
 ) -> Plan:
     """Lay out the models and the sums, which the host packs and centres as it does its own."""
     vector, panel = _features_together(dtype, scatter, d)
-    width = round_up(d, SIDE * panel or (SIDE if d > SIDE else vector))
+    width = round_up(d, SIDE * min(panel, 4) or vector)
     triangle = (panel, SIDE) if panel else (1, vector)
     return Plan(
         scatter=scatter,
@@ -177,58 +158,49 @@ def _tile_memory(variant: Variant, plan: Plan, tile_rows: int) -> tuple[int, int
         pitch, table_pitch = (tile_rows + QUAD) * variant.vector, tile_rows + 1
         tile_size = plan.width // variant.vector * pitch
     table_size = plan.height * table_pitch
-    lists = variant.chooses_rows * table_size * 2 // variant.dtype.itemsize
+    lists = variant.by_row * table_size * 2 // variant.dtype.itemsize
     total = (1 + (plan.scatter == POOLED)) * tile_size + table_size + lists
     return pitch, table_pitch, tile_size, round_up(total, WARP)
 
 
-def _choose_tile(
-    plan: Plan, results: np.dtype, expanded: bool, limits: Limits
-) -> tuple[Variant, int]:
+def _choose_tile(plan: Plan, dtype: np.dtype, limits: Limits) -> tuple[Variant, int]:
     """Return the build for a plan, and the rows of its tiles."""
-    dtype = np.dtype(np.float64) if expanded else results
     vector, panel = _features_together(dtype, plan.scatter, plan.n_features)
-    residents = 1 if vector * dtype.itemsize > _VECTOR_BYTES else 2
-    kind = dtype, results, plan.scatter, bool(plan.isotropic), expanded
-    variant = Variant(*kind, vector, panel, True, residents)
+    is_heavy = dtype.itemsize == 8 and (panel >= 4 or (plan.scatter == FULL and vector == 4))
+    residents = 1 if is_heavy else 2
+    variant = Variant(dtype, plan.scatter, bool(plan.isotropic), vector, panel, True, residents)
     # Each tile adds to all the float64 sums, so it must be long if they are many.
-    least = round_up(8 * plan.n_features if variant.chooses_rows else 1, STRIP)
+    least = round_up(8 * plan.n_features if variant.by_row else 1, STRIP)
     room = (limits.shared_bytes // residents - _RESERVED_SHARED) // dtype.itemsize
     for tile_rows in 16 * STRIP, 8 * STRIP, 4 * STRIP, 2 * STRIP, STRIP:
         if tile_rows >= least and _tile_memory(variant, plan, tile_rows)[3] <= room:
             return variant, tile_rows
-    return variant._replace(shared=False), min(least, 4096)
+    return variant._replace(shared=False), min(max(least, 2 * STRIP), 4096)
 
 
 @lru_cache(maxsize=256)
 def make_tiling(
-    plan: Plan, dtype: np.dtype, expanded: bool, n_models: int, n_rows: int, limits: Limits
+    plan: Plan, dtype: np.dtype, n_models: int, n_rows: int, limits: Limits
 ) -> tuple[Variant, Tiling]:
     """Share ``n_rows`` among workers. It follows from the problem and the kind of card alone."""
-    if expanded:
-        height = round_up(plan.n_components, GROUP)
-        plan = plan._replace(height=height, factor_size=plan.width * (2 - plan.isotropic))
-    variant, tile_rows = _choose_tile(plan, dtype, expanded, limits)
+    variant, tile_rows = _choose_tile(plan, dtype, limits)
     pitch, table_pitch, tile_size, scratch_size = _tile_memory(variant, plan, tile_rows)
     k, quad_splits, warp_splits = plan.n_components, 1, 1
     if plan.moments and not variant.by_row:
         pieces = plan.height // QUAD * -(-plan.n_features // variant.vector)
         quad_splits = _floor_power(min(QUADS // pieces, STRIP // QUAD))
     if plan.moments and variant.panel:
-        squares = plan.width // (SIDE * variant.panel)
+        squares = plan.width // (SIDE * variant.square)
         pieces = squares * (squares + 1) // 2 * (k if variant.by_row else 1)
         warp_splits = _floor_power(WARPS // pieces)
-    if plan.moments and expanded:
-        warp_splits = _floor_power(WARPS // (plan.height // GROUP * -(-plan.width // (2 * SIDE))))
     copies = max(quad_splits, warp_splits)
 
-    worker_bytes = 8 * copies * plan.sums_size + variant.dtype.itemsize * scratch_size
+    worker_bytes = 8 * copies * plan.sums_size + dtype.itemsize * scratch_size
     affordable = limits.memory_bytes // _WORKSPACE_SHARE // worker_bytes
     workers = max(min(limits.processors * variant.residents, affordable) // n_models, 1)
     worker_rows = round_up(-(-n_rows // workers), STRIP)
     # Warps share rows among components, so that wide rows stay in the cache while they are read.
-    tasks = plan.height // GROUP if expanded else k if variant.by_row else 1
-    sharing = math.gcd(tasks, WARPS // 2) if tasks < 4 * WARPS else WARPS // 2
+    strips = STRIP // WARP if variant.by_row and k % 2 == 0 else WARPS
     return variant, Tiling(
         assignment=plan.assignment,
         moments=plan.moments,
@@ -245,7 +217,7 @@ def make_tiling(
         table_pitch=table_pitch,
         tile_size=tile_size,
         scratch_size=scratch_size,
-        strip_bits=(WARPS // sharing).bit_length() - 1,
+        strip_bits=strips.bit_length() - 1,
         quad_splits=quad_splits,
         warp_splits=warp_splits,
         copies=copies,

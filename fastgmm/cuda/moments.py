@@ -163,25 +163,17 @@ def warp_moments(variant: Variant) -> Callable[..., None]:
     A full scatter takes the chosen rows. A pooled one takes ``residual x^T`` of all rows, which is
     explained in `kernels.moments.tile_moments`.
     """
-    cell, square, pooled = cell_finder(variant), variant.panel, variant.scatter == POOLED
-    side, pairs, spans_all = square * SIDE, -(-square // 2), square <= 2
+    cell, square, pooled = cell_finder(variant), variant.square, variant.scatter == POOLED
+    side, pairs, spans_all = square * SIDE, -(-square // 2), variant.panel <= 4
     n_values, n_sums, single = 4 * pairs, 4 * pairs * square, variant.dtype.itemsize == 4
-    # A wide square's blocks are interleaved in twos, so that a lane can load two features at once.
-    together = 1 if spans_all else 2
-
-    @gpu.device
-    def feature(block: int, line: int) -> int:
-        return block // together * together * SIDE + line * together + block % together
 
     @gpu.device
     def read_pair(out: Pointer, x: Pointer, rows: Pointer, centre: Pointer, tiling: Tiling) -> None:
-        """Read two rows' values of this lane's feature in each block."""
-        for block in range(0, square, together):
+        """Read two rows' values of every SIDE-th feature."""
+        for block in range(square):
             for i in range(2):
-                values = gpu.load(x + cell(rows[i], block * SIDE, tiling), together)
-                for b in range(together):
-                    value = values[b] if pooled else values[b] - centre[block + b]
-                    out[2 * (block + b) + i] = value
+                value = x[cell(rows[i], block * SIDE, tiling)]
+                out[2 * block + i] = value if pooled else value - centre[block]
 
     @gpu.device
     def add_square(
@@ -199,34 +191,27 @@ def warp_moments(variant: Variant) -> Callable[..., None]:
         line, own = lane // QUAD, lane % QUAD * 2
         top_centre, left_centre = gpu.zeros(tile, square), gpu.zeros(tile, square)
         for block in range(0 if pooled else square):
-            top_centre[block] = centre[top + feature(block, line)]
-            left_centre[block] = centre[left + feature(block, line)]
-        upper = (factors if pooled else tile) + cell(0, top + feature(0, line), tiling)
-        lower = tile + cell(0, left + feature(0, line), tiling)
+            top_centre[block] = centre[top + block * SIDE + line]
+            left_centre[block] = centre[left + block * SIDE + line]
+        upper = (factors if pooled else tile) + cell(0, top + line, tiling)
+        lower = tile + cell(0, left + line, tiling)
         first, second = gpu.zeros(tile, 4), gpu.zeros(tile, n_sums)
-        pair = gpu.zeros(chosen, 2)
-        if not pooled:
-            ahead = gpu.load(chosen + (rows[0] + own), 2)
-            pair[0], pair[1] = ahead[0], ahead[1]
         for start in gpu.span(rows[0], rows[1], rows[2]):
             if pooled:
+                pair = gpu.zeros(chosen, 2)
                 pair[0], pair[1] = start + own, start + own + 1
+            else:
+                pair = gpu.load(chosen + (start + own), 2)
             w, z = gpu.zeros(tile, n_values), gpu.zeros(tile, n_values)
             read_pair(w, upper, pair, top_centre, tiling)
             read_pair(z, lower, pair, left_centre, tiling)
             if not pooled:
                 r = gpu.load(factors + (start + own), 2)
-                ahead = gpu.load(chosen + (min(start + rows[2], tiling.tile_rows) + own), 2)
-                pair[0], pair[1] = ahead[0], ahead[1]
                 for i in range(2 * square):
                     w[i] *= r[i & 1]
-                if left == 0:
-                    for i in range(2 * square):
-                        first[i >> 1] += w[i]
+                    first[i >> 1] += w[i]
             for i in range(pairs):
                 for block in range(square):
-                    if block // 2 > i and top == left:
-                        continue
                     # In float32 the unit truncates as it adds, which would bias a long sum of
                     # squares, so it starts from zero (Ootomo and Yokota, 2022).
                     total, product = second + 4 * (i * square + block), gpu.zeros(tile, 4)
@@ -237,14 +222,14 @@ def warp_moments(variant: Variant) -> Callable[..., None]:
         if not pooled and left == 0:
             moment = quad_totals(first, 1)
             if own < 2 * square:
-                gpu.add_to(firsts + (top + feature(own >> 1, line)), moment)
+                gpu.add_to(firsts + (top + own // 2 * SIDE + line), moment)
         for i in range(square):
             for block in range(square):
-                if block // together <= i // together or left < top:
+                if block <= i or left < top:
                     values = second + (4 * (i // 2 * square + block) + i % 2 * 2)
-                    at = (top + feature(i, line)) * tiling.width + left + feature(block, own)
+                    at = (top + i * SIDE + line) * tiling.width + left + block * SIDE + own
                     gpu.add_to(seconds + at, values[0])
-                    gpu.add_to(seconds + (at + together), values[1])
+                    gpu.add_to(seconds + (at + 1), values[1])
 
     @gpu.device
     def moments(
@@ -258,14 +243,12 @@ def warp_moments(variant: Variant) -> Callable[..., None]:
     ) -> None:
         width, splits = tiling.width, tiling.warp_splits
         across = 1 if spans_all else width // side
-        n_matrices = 1 if pooled else tiling.n_components
-        for task in gpu.span(
-            gpu.warp_index(), across * (across + 1) // 2 * n_matrices * splits, WARPS
-        ):
-            # Neighbouring warps take the same square, and so read the same values.
+        squares = across * (across + 1) // 2
+        n_tasks = (1 if pooled else tiling.n_components) * squares * splits
+        for task in gpu.span(gpu.warp_index(), n_tasks, WARPS):
             piece, split = gpu.divide(task, splits), task & splits - 1
-            top, left = 0, 0 if spans_all else gpu.divide(piece, n_matrices)
-            k = piece - left * n_matrices
+            k = gpu.divide(piece, squares)
+            top, left = 0, 0 if spans_all else piece - k * squares
             while left > top:
                 top, left = top + 1, left - top - 1
             at = k * tiling.table_pitch
@@ -281,7 +264,7 @@ def warp_moments(variant: Variant) -> Callable[..., None]:
                     firsts + k * width,
                     seconds,
                     (top * side, left * side),
-                    (split * SIDE, int(length), splits * SIDE),
+                    (split * SIDE, length + 0, splits * SIDE),
                     tiling,
                 )
 

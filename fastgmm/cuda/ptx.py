@@ -4,7 +4,6 @@ Memory is reached through plain pointers, to which an integer adds elements. A b
 such a pointer too, so the loops over one must have a constant length.
 """
 
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +15,6 @@ from numba.cuda.core.imputils import RefType, iternext_impl
 from numba.cuda.extending import intrinsic, lower_builtin, models, overload, register_model
 
 from fastgmm.cuda.layout import WARP
-from fastgmm.kernels import vector_math
 
 _I32, _I64, _F32 = ir.IntType(32), ir.IntType(64), ir.FloatType()
 _ALL_LANES, _SHARED_SPACE = 0xFFFFFFFF, 3
@@ -253,17 +251,12 @@ def multiply_add(typing: Any, sums: Any, rows: Any, column: Any) -> Any:
 
 @intrinsic
 def exp(typing: Any, value: Any) -> Any:
-    """Return an exponential that is a normal number, without a branch."""
+    """Return the exponential. In float32 it is the hardware's, good to a few units of rounding."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        if value == types.float64:
-            lone = vector_math.splat(builder, args[0], 1)
-            return builder.extract_element(vector_math.exp(builder, lone), _I32(0))
-        power = builder.fmul(args[0], _F32(1 / math.log(2)))
-        instruction = ir.InlineAsm(
-            ir.FunctionType(_F32, [_F32]), "ex2.approx.ftz.f32 $0, $1;", "=f,f"
-        )
-        return builder.call(instruction, [power])
+        name = "__nv_fast_expf" if value == types.float32 else "__nv_exp"
+        kind = ir.FunctionType(args[0].type, [args[0].type])
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
     return value(value), emit
 

@@ -154,7 +154,7 @@ load_constant, span, exp, divide = load, range, np.exp, int.__floordiv__
 class SimulatedCard(Card):
     """A tiny card, so that tiny problems take several workers, tiles and waves."""
 
-    limits = Limits(processors=1, shared_bytes=2**15, memory_bytes=2**24, quick_doubles=True)
+    limits = Limits(processors=1, shared_bytes=2**15, memory_bytes=2**24)
 
     def __init__(self, ordinal: int) -> None:
         if ordinal:

@@ -3,29 +3,17 @@
 Each factory returns a function and the types of its arguments.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numba import from_dtype, types
 
-from fastgmm.cuda import distances, moments, products
+from fastgmm.cuda import distances, moments
 from fastgmm.cuda.instructions import Pointer, gpu, warp_total
-from fastgmm.cuda.layout import (
-    QUAD,
-    STRIP,
-    THREADS,
-    WARP,
-    WARPS,
-    Models,
-    Results,
-    Rows,
-    Tiling,
-    Variant,
-)
+from fastgmm.cuda.layout import STRIP, THREADS, WARP, WARPS, Models, Results, Rows, Tiling, Variant
 from fastgmm.cuda.responsibilities import normaliser
-from fastgmm.cuda.tiles import tile_loader
+from fastgmm.cuda.tiles import read_cell, tile_loader
 from fastgmm.kernels.layout import ENTROPY, HARD, LOG_LIKELIHOOD, POOLED
 
 Kernel = tuple[Callable[..., None], tuple[Any, ...]]
@@ -39,13 +27,11 @@ _ROWS = types.NamedTuple(
 def sweep(variant: Variant) -> Kernel:
     """Build the pass. Each block of threads takes a run of rows under one model, tile by tile."""
     real, shared, by_row = variant.dtype.type, variant.shared, variant.by_row
-    pooled, chooses, expanded = variant.scatter == POOLED, variant.chooses_rows, variant.expanded
-    expanded_distances = products.expanded_distances(variant.isotropic)
+    pooled = variant.scatter == POOLED
     load_tile, normalise = tile_loader(variant), normaliser(variant.dtype)
     thread_distances = distances.thread_distances(variant)
     warp_distances = distances.warp_distances(variant)
     quad_moments, warp_moments = moments.quad_moments(variant), moments.warp_moments(variant)
-    expanded_moments = products.expanded_moments
     choose_rows = moments.row_chooser(variant.dtype)
     write_residuals = moments.residual_writer(variant)
 
@@ -69,9 +55,8 @@ def sweep(variant: Variant) -> Kernel:
         sums = sums + block * tiling.copies * tiling.sums_size
         for i in range(thread, tiling.copies * tiling.sums_size, THREADS):
             sums[i] = 0.0
-        # A single normal's moments need no distances, but only those show a NaN that has no weight.
+        # A single normal's moments need no distances.
         is_lone = tiling.n_components == 1 and tiling.moments and tiling.assignment == HARD
-        is_lone = is_lone and not gpu.present(rows.weights)
         likelihood = entropy = np.float64(0)
         begin = (block - b * tiling.workers) * tiling.worker_rows
         end = min(begin + tiling.worker_rows, rows.n_rows)
@@ -82,9 +67,7 @@ def sweep(variant: Variant) -> Kernel:
             load_tile(rows, start, count, n, model.origins, tile, tiling)
             gpu.barrier()
             if not is_lone:
-                if expanded:
-                    expanded_distances(tile, model, table, n, tiling)
-                if pooled or chooses:
+                if pooled or by_row:
                     warp_distances(tile, model, spare, n, tiling)
                 if pooled:
                     gpu.barrier()
@@ -93,10 +76,8 @@ def sweep(variant: Variant) -> Kernel:
                 gpu.barrier()
 
             for t in gpu.span(thread, n, THREADS):
-                k = 0 if t >= count or is_lone else tiling.n_components
-                for unused in gpu.span(k, tiling.n_components + -tiling.n_components % QUAD, 1):
-                    is_spare = unused >= tiling.n_components
-                    table[unused * tiling.table_pitch + t] = real(-math.inf if is_spare else 0)
+                for k in gpu.span(0, tiling.n_components if t >= count or is_lone else 0, 1):
+                    table[k * tiling.table_pitch + t] = 0
                 if t < count:
                     row = start + t
                     weight = real(rows.weights[row]) if gpu.present(rows.weights) else real(1)
@@ -105,15 +86,13 @@ def sweep(variant: Variant) -> Kernel:
             gpu.barrier()
 
             if tiling.moments:
-                if expanded:
-                    expanded_moments(tile, table, sums, n, tiling)
-                elif chooses:
+                if by_row:
                     choose_rows(table, lists, sums, start + count - begin, n, tiling)
                 else:
                     quad_moments(tile, table, model.centres, sums, n, tiling)
                 if pooled:
                     write_residuals(tile, table, model.centres, spare, n, tiling)
-                if pooled or chooses:
+                if pooled or by_row:
                     gpu.barrier()
                     warp_moments(tile, spare, lists, model.centres, sums, n, tiling)
                 gpu.barrier()
@@ -129,7 +108,7 @@ def sweep(variant: Variant) -> Kernel:
     return sweep, (
         _ROWS,
         types.NamedTuple([*[reals] * 5, _DOUBLES], Models),
-        types.NamedTuple([_INTEGERS, *[types.CPointer(from_dtype(variant.results))] * 3], Results),
+        types.NamedTuple([_INTEGERS, *[reals] * 3], Results),
         reals,
         _DOUBLES,
         types.NamedUniTuple(types.int64, len(Tiling._fields), Tiling),
@@ -158,6 +137,6 @@ def gather() -> Kernel:
         at = gpu.block_index() * THREADS + gpu.thread_index()
         if at < count * d:
             place = positions[at // d] * rows.row_stride + at % d * rows.column_stride
-            out[at] = rows.singles[place] if gpu.present(rows.singles) else rows.doubles[place]
+            out[at] = read_cell(rows, place)
 
     return gather, (_ROWS, _INTEGERS, _DOUBLES, types.int64, types.int64)

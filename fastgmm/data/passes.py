@@ -81,9 +81,6 @@ def _statistics(
             "X has values so far apart that their squares overflow float64. "
             "Rescale the columns, or drop the extreme rows."
         )
-    if sweep.is_spoilt(counts, means, scatters):
-        table.shortcuts = False
-        return _statistics(densities, centres, assignment, watch, table)
     if densities.family.shared and sweep.plan.scatter != POOLED:  # see `begin_sweep`
         scatters = scatters.sum(axis=1, keepdims=True)
     if table.weights is not None:

@@ -41,7 +41,6 @@ def begin_sweep(
     if sweep is None or (sweep.plan, sweep.dtype, len(sweep.totals)) != (plan, dtype, len(means)):
         table.sweep = sweep = None  # frees the old memory first
         table.sweep = sweep = _new_sweep(table, plan, dtype, len(means))
-    sweep.shortcuts = table.shortcuts
     coarse = sweep.begin(log_weights, means, factors, means if centres is None else centres)
     if coarse > table.coarse_share:
         return begin_sweep(table, densities, FLOAT64, assignment, centres)

@@ -28,7 +28,6 @@ class Table(Source):
     first_row = 0  # its position in a larger source
     # The share of components for which float32 may be too coarse before float64 takes over.
     coarse_share = 0.0
-    shortcuts = True  # until one has spoilt a pass over these rows
     sweep: Sweep | None = None  # the last pass, whose memory the next may use again
     origin: Any = None  # what the user gave, ...
     keep: Sequence[str] = ()  # ... and its columns that annotations hand back

@@ -15,7 +15,6 @@ class Sweep(ABC):
     """Passes of B models over rows that arrive a wave at a time."""
 
     wave_rows: int
-    shortcuts = True  # whether the next pass may take those that can spoil it
 
     def __init__(self, plan: Plan, dtype: np.dtype, n_models: int) -> None:
         self.plan, self.dtype = plan, dtype
@@ -52,10 +51,6 @@ class Sweep(ABC):
     @abstractmethod
     def run(self, matrix: Any, weights: Any, outputs: Outputs) -> None:
         """Add the next wave, of at most `wave_rows` rows, to `totals`."""
-
-    def is_spoilt(self, counts: np.ndarray, means: np.ndarray, scatters: np.ndarray) -> bool:
-        """Say whether a shortcut has cost these `moments` too many digits."""
-        return False
 
     def moments(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, bool]:
         """Return counts, means, centred scatters, and whether they are finite."""

@@ -106,26 +106,6 @@ def test_wide_rows_match_the_reference(family, d):
     assert_close(parameters(fitted), (*expected[:2], expected[2] + ridge), 1e-9)
 
 
-@pytest.mark.parametrize("family", ["diag", "spherical"])
-@both_dtypes
-@pytest.mark.parametrize(("apart", "tightness"), [(2, 1), (3e3, 1), (2, 1e-7)])
-def test_many_wide_components_keep_their_digits(family, dtype, apart, tightness):
-    """Their squares are multiplied out, unless the means are far apart or the rows are tight."""
-    if SIMULATED and (family == "diag") != (dtype is np.float64):
-        pytest.skip("too slow for the simulator")
-    n, k = (50, 25) if SIMULATED else (50_000, 70)
-    X, (weights, means, covariances, _) = problem(n, 24, k, family, spread=apart)
-    centres = means[np.arange(n) % k]
-    X = (centres + (X - centres) * tightness).astype(dtype)
-    mixture = as_mixture(weights, means, covariances * 0 + 1, family)
-    assert_same_statistics(X, mixture, np.arange(n) % 7 + 1, hard=tightness < 1)
-    model = GaussianMixture.from_parameters(weights, means.astype(dtype), covariances, family)
-    expected = model.score_samples(X[:30])
-    assert_close(
-        [model.set_params(device="cuda").score_samples(X[:30])], [expected], TOLERANCE[dtype]
-    )
-
-
 @pytest.mark.parametrize(("family", "d"), [("spherical", 3), ("full", 5), ("tied", 2)])
 @pytest.mark.parametrize("hard", [False, True])
 def test_a_batch_of_models(family, d, hard):
@@ -216,16 +196,6 @@ def test_a_card_that_others_have_filled_still_serves(monkeypatch):
     assert_close(
         parameters(textbook(X, model, device="cuda")), parameters(textbook(X, model)), 1e-9
     )
-
-
-def test_a_spoilt_pass_is_repeated_once_even_if_float32_is_too_coarse():
-    means = np.random.default_rng(0).normal(size=(24, 12)) * 1e-7
-    X, model = (
-        means.astype(np.float32),
-        (np.full(24, 1 / 24), means, np.full(24, 1e-16), "spherical"),
-    )
-    fitted = textbook(X, model, device="cuda", reg_covar=1e-20)
-    np.testing.assert_allclose(fitted.covariances_, 1e-20, 1e-4)
 
 
 def test_memory_goes_back_with_the_end_of_the_call():

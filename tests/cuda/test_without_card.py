@@ -12,21 +12,21 @@ import fastgmm
 from fastgmm import GaussianMixture, MultivariateNormal
 from fastgmm.cli.main import main
 from fastgmm.cuda.compiler import machine_code
-from fastgmm.cuda.layout import Limits, gains_by_expansion, make_plan, make_tiling
+from fastgmm.cuda.layout import Limits, make_plan, make_tiling
 from fastgmm.kernels.layout import SOFT
 from fastgmm.model.families import FAMILIES
 from fastgmm.plot.scene import open_scene
 from tests.deployment.process import run
 from tests.helpers import ROOT, two_groups
 
-H200 = Limits(132, 233_472, 140 * 2**30, quick_doubles=True)
-LAPTOP = Limits(20, 102_400, 4 * 2**30, quick_doubles=False)
+H200 = Limits(132, 233_472, 140 * 2**30)
+LAPTOP = Limits(20, 102_400, 4 * 2**30)
 
 
 def tiling(dtype, family, d, k, limits=H200, n_models=1, n_rows=10**7):
     dtype, family = np.dtype(dtype), FAMILIES[family]
     plan = make_plan(dtype, family.scatter, family.isotropic, SOFT, True, d, k)
-    return make_tiling(plan, dtype, gains_by_expansion(plan, dtype), n_models, n_rows, limits)
+    return make_tiling(plan, dtype, n_models, n_rows, limits)
 
 
 def test_tiny_cases_in_the_simulator():
