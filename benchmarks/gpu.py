@@ -30,7 +30,7 @@ def _run_fastgmm(X, start):
     def fit(max_iter):
         return GaussianMixture(solver="em", device="cuda", **start | {"max_iter": max_iter}).fit(X)
 
-    return per_iteration(fit, many=8)[0]
+    return per_iteration(fit, many=8)
 
 
 def main():
@@ -44,7 +44,7 @@ def main():
             start = fixed_start(shape, means, 0)
             torch.cuda.empty_cache()
             ours = _run_fastgmm(X, start)
-            peers = run_scikit_learn(X, start)[0], run_torchgmm(X, start)
+            peers = run_scikit_learn(X, start), run_torchgmm(X, start)
             leads.append(min(peers) / ours)
             cells = *map(milliseconds, (*peers, ours)), f"{leads[-1]:.1f}x"
             print_row(shape._replace(n=len(X)), *cells, f"{1e3 * _floor(X, shape):.2f}")

@@ -7,18 +7,18 @@ from benchmarks.dashboard.measure import best_time
 
 
 def per_iteration(fit, few=2, many=6, repeats=2):
-    """Return the seconds that one more iteration adds to ``fit(max_iter)``, and the longer fit.
+    """Return the seconds that one more iteration adds to ``fit(max_iter)``.
 
     This leaves out what a fit costs once, which for torchgmm is several passes.
     """
     fit(1)
     brief, _ = best_time(lambda: fit(few), repeats, pause=0)
-    whole, model = best_time(lambda: fit(many), repeats, pause=0)
-    return (whole - brief) / (many - few), model
+    whole, _ = best_time(lambda: fit(many), repeats, pause=0)
+    return (whole - brief) / (many - few)
 
 
 def run_scikit_learn(X, start):
-    """Return scikit-learn's seconds per iteration, and its last mean log-likelihood."""
+    """Return scikit-learn's seconds per iteration."""
     import sklearn.mixture
     import torch
 
@@ -28,12 +28,10 @@ def run_scikit_learn(X, start):
     def fit(max_iter):
         settings = start | on_card | {"max_iter": max_iter, "init_params": "random"}
         with sklearn.config_context(array_api_dispatch=True, assume_finite=True):
-            model = sklearn.mixture.GaussianMixture(**settings).fit(X)
+            sklearn.mixture.GaussianMixture(**settings).fit(X)
         torch.cuda.synchronize()
-        return model
 
-    seconds, model = per_iteration(fit)
-    return seconds, float(model.lower_bound_)
+    return per_iteration(fit)
 
 
 def run_torchgmm(X, start):
@@ -60,4 +58,4 @@ def run_torchgmm(X, start):
         torch.cuda.synchronize()
         assert model.num_iter_ == max_iter
 
-    return per_iteration(fit)[0]
+    return per_iteration(fit)

@@ -110,9 +110,13 @@ def triangle_size(d: int, panel: int, entry_side: int) -> int:
     return side * side * panels * (panels + 1) // 2
 
 
+def _second_moments(scatter: int, width: int, k: int) -> int:
+    return {DIAGONAL: k * width, FULL: k * width**2, POOLED: width**2}[scatter]
+
+
 def moments_size(scatter: int, width: int, k: int) -> int:
     """Return the memory of the counts, the first moments and the second ones."""
-    return k + k * width + {DIAGONAL: k * width, FULL: k * width**2, POOLED: width**2}[scatter]
+    return k + k * width + _second_moments(scatter, width, k)
 
 
 def _odd_lines(count: int, dtype: np.dtype) -> int:
@@ -162,7 +166,7 @@ def make_plan(
     width = round_up(d, max(lanes, PRODUCT_ROWS) if share else PANEL)
     height, breadth = round_up(k, 2), round_up(k, lanes)
     solves = gaps and scatter != DIAGONAL
-    second_moments = moments_size(scatter, width, k) - k * (1 + width)
+    second_moments = _second_moments(scatter, width, k)
     operations = (
         second_moments + k * (2 * d + 30) + 8 * d + solves * breadth * d * d * (2 + d // 32)
     )

@@ -27,6 +27,7 @@ from fastgmm.data.files.csv_layout import find_layout
 from fastgmm.data.files.csv_text import CsvOptions, quote
 from fastgmm.data.files.csv_totals import is_total
 from fastgmm.data.files.number_parser import NumberParser
+from fastgmm.kernels.threads import one_thread
 
 _TELLING_CELLS = 3  # a column's kind must not hang on one bad cell
 
@@ -78,7 +79,7 @@ class CsvTable(StoredTable):
         if sparse:
             roles = np.full(self._layout.width, IGNORED)
             roles[list(sparse)] = AS_TEXT
-            with closing(self._rows.cuts(lambda: (None, roles), lambda: 1)) as cuts:
+            with closing(self._rows.cuts(lambda: (None, roles), one_thread)) as cuts:
                 while sparse and (cut := next(cuts, None)) is not None:
                     cells = clean(cut.texts)
                     present = np.asarray(cells.is_valid())

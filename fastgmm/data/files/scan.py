@@ -16,6 +16,7 @@ from fastgmm.data.files.parquet_file import ParquetTable
 from fastgmm.data.files.partitions import find_partition_keys
 from fastgmm.data.files.paths import PathLike, find_files, format_of
 from fastgmm.data.files.spill import Spill
+from fastgmm.kernels.threads import one_thread
 
 _AnyTable = CsvTable | NpyTable | ParquetTable
 
@@ -103,7 +104,7 @@ class Scan:
         keep: Sequence[str] = (),
         *,
         as_matrix: bool = False,
-        threads: Callable[[], int] = lambda: 1,
+        threads: Callable[[], int] = one_thread,
     ) -> list[Piece]:
         """Cover all rows, in order, with the columns ``numbers`` and then the rest of ``keep``.
 
