@@ -71,6 +71,23 @@ def _strict(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def _ranking(summary: dict[str, Any], criterion: str) -> str:
+    """List the chosen model and the runners-up, with a tilde before each estimate."""
+    chosen = summary["family"], summary["n_components"]
+
+    def rank(c: dict[str, Any]) -> tuple[bool, float]:
+        is_other = (c["covariance_type"], c["n_components"]) != chosen
+        return is_other, c[criterion] + c["collapse_penalty"]
+
+    fitted = [c for c in summary["candidates"] if math.isfinite(c[criterion])]
+    scores = (
+        f"{c['covariance_type']} K={c['n_components']}: "
+        + (f"{c[criterion]:.1f}" if c["status"] == "finished" else f"~{c[criterion]:.0f}")
+        for c in sorted(fitted, key=rank)[: 1 + _RUNNERS_UP]
+    )
+    return f"{', '.join(scores)} (of {len(summary['candidates'])} tried)"
+
+
 def _facts(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if "rows" in summary:
         files = summary["files"]
@@ -83,10 +100,7 @@ def _facts(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "left out", abridge(f"{name} ({reason})" for name, reason in left_out.items())
     yield "model", f"{summary['estimator']}, {summary['family']}, K={summary['n_components']}"
     if name := summary["criterion"]:
-        scored = [c for c in summary["candidates"] if math.isfinite(c[name])]
-        best = sorted(scored, key=lambda c: c[name] + c["collapse_penalty"])[: 1 + _RUNNERS_UP]
-        scores = (f"{c['covariance_type']} K={c['n_components']}: {c[name]:.1f}" for c in best)
-        yield name.upper(), f"{', '.join(scores)} (of {len(summary['candidates'])} tried)"
+        yield name.upper(), _ranking(summary, name)
     if iterations := summary["iterations"]:
         is_bayesian = summary["estimator"] == "BayesianGaussianMixture"
         measure = "lower bound" if is_bayesian else "log-likelihood per row"

@@ -88,7 +88,7 @@ class GaussianMixtureIC(PointEstimate):
         Its row in ``results_``.
     results_ : dict of arrays
         One row per candidate, ready for ``pandas.DataFrame``. ``status`` is "finished", "failed"
-        or "dropped"; a dropped candidate's figures are scaled up from ``n_rows`` sampled rows.
+        or "dropped"; a dropped candidate's figures are estimated from ``n_rows`` sampled rows.
         The winner has the lowest criterion plus ``collapse_penalty``.
     """
 

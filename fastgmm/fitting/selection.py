@@ -6,6 +6,7 @@ are dropped, and the rest are finished on all rows.
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -54,7 +55,7 @@ class Candidate:
         try:
             self.fit, self.saw_outliers = finish_search(self._source, self.search, monitor)
         except SingularCovarianceError:  # only with too small a numeric reg_covar
-            self.status = "failed"
+            self.status, self.likelihood = "failed", -math.inf
             return
         self._measure(self._source, self.fit.mixture, collapse_penalty(self.fit, self._source))
         self.status = "finished"
@@ -71,10 +72,20 @@ class Candidate:
         """The criterion in nats per row, without what a chance collapse gained. Lower wins."""
         return self.value(self._criterion) / (2 * self._source.total_weight) + self.penalty
 
+    @property
+    def _scarcity(self) -> float:
+        """What a nat of overfit weighs in a row of the sample, beyond a row of the whole."""
+        return 1 / self.n_rows - 1 / self._source.n_weighted
+
+    @property
+    def expected_loss(self) -> float:
+        """The loss without the gain that a regular model has from the sample's being small."""
+        return self.loss + _OVERFIT[0] * self.n_parameters * self._scarcity
+
     def clearly_beats(self, other: "Candidate") -> bool:
         """Say whether a lead on one sample is beyond what overfit and sampling noise can give."""
         extra, n = self.n_parameters - other.n_parameters, self.n_rows
-        overfit = _OVERFIT[extra > 0] * extra * (1 / n - 1 / self._source.n_weighted)
+        overfit = _OVERFIT[extra > 0] * extra * self._scarcity
         # The variance of a log-likelihood ratio is about twice its mean.
         noise = 2 * math.sqrt(2 * n * abs(self.likelihood - other.likelihood) + 1) / n
         return other.loss - self.loss - overfit > noise
@@ -82,6 +93,32 @@ class Candidate:
 
 def _contenders(candidates: list[Candidate]) -> list[Candidate]:
     return [c for c in candidates if not any(rival.clearly_beats(c) for rival in candidates)]
+
+
+class _Cut(NamedTuple):
+    """The expected losses on one sample, of the candidates that went on and of the others."""
+
+    kept: dict[Candidate, float]
+    dropped: dict[Candidate, float]
+
+
+def _drop_beaten(running: list[Candidate], cuts: list[_Cut]) -> list[Candidate]:
+    kept = {c: c.expected_loss for c in _contenders(running)}
+    cuts.append(_Cut(kept, {c: c.expected_loss for c in running if c not in kept}))
+    return list(kept)
+
+
+def _estimate_dropped(cuts: list[_Cut], winner: Candidate) -> None:
+    """Put each dropped candidate as far behind a better one's result as it was on its sample.
+
+    A sample's luck moves all its figures alike, and by far more than good candidates differ.
+    """
+    for kept, dropped in reversed(cuts):  # the better one may have been dropped later
+        for candidate, own in dropped.items():
+            if candidate.status == "dropped":
+                better = min((c for c in kept if kept[c] <= own), key=lambda c: c.loss)
+                base = winner if better.status == "failed" else better
+                candidate.likelihood += candidate.loss - (base.loss + own - kept[better])
 
 
 def _share_and_measure(candidates: list[Candidate]) -> None:
@@ -125,8 +162,9 @@ def select(
     for candidate in _contenders(running):
         candidate.search.breathe(least_rounds=1)
     _share_and_measure(running)
+    cuts: list[_Cut] = []
     if first < source.n_weighted:  # on all rows, the rest of a fit costs little
-        running = _contenders(running)
+        running = _drop_beaten(running, cuts)
     for size in later:
         if len(running) == 1 or monitor.stopped:
             break
@@ -134,7 +172,7 @@ def select(
         for candidate in running:
             candidate.search.move_to(sample)
         _share_and_measure(running)
-        running = _contenders(running)
+        running = _drop_beaten(running, cuts)
 
     while running:
         for candidate in running:
@@ -153,4 +191,5 @@ def select(
         raise SingularCovarianceError(
             "No candidate could be fitted: use reg_covar='auto', or a larger one."
         )
+    _estimate_dropped(cuts, winner)
     return candidates, winner

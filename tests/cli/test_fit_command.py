@@ -11,7 +11,7 @@ from fastgmm import GaussianMixture
 from fastgmm.cli.messages import in_flags
 from fastgmm.fitting.progress import Monitor
 from tests.cli.running import refusal, run, summary
-from tests.helpers import ROOT, public_data
+from tests.helpers import ROOT, problem, public_data
 
 FIT = "fit -k 2 --seed 0 -o out.npz"
 
@@ -53,6 +53,18 @@ def test_sizes_and_families_make_the_candidates(frame):
     assert tried == {("diag", 1), ("diag", 2)}
     assert "largest that was tried" in found["trouble"][0]
     assert len(summary(f"{FIT} rows.csv --family diag --family tied")["candidates"]) == 2
+
+
+def test_the_winner_heads_the_ranking_and_estimates_are_marked():
+    np.save("many.npy", problem(100_000, 2, 3, "full", spread=6)[0])
+    lines = run("fit many.npy -k 1..6 -o out.npz --seed 0").stdout.splitlines()
+    (ranking,) = (line for line in lines if line.startswith("BIC:"))
+    model = fastgmm.load("out.npz")
+    k, family = model.best_params_.values()
+    assert ranking.split(maxsplit=1)[1].startswith(
+        f"{family} K={k}: {min(model.results_['bic']):.1f}, "
+    )
+    assert "~" in ranking
 
 
 SAVED_AS = {

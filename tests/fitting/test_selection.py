@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fastgmm import GaussianMixtureIC
+from fastgmm import GaussianMixture, GaussianMixtureIC
 from tests.helpers import fit_quietly, problem, public_data, two_groups
 
 
@@ -37,6 +37,27 @@ def test_clear_losers_are_dropped_on_samples_and_marked():
     assert (results.status == "dropped").sum() > 40
 
 
+@pytest.mark.parametrize("criterion", ["bic", "icl", "aic"])
+@pytest.mark.parametrize("seed", range(3))
+def test_no_estimate_lies_below_the_winner(criterion, seed):
+    X, _ = problem(100_000, 2 + seed, 3, "full", seed, spread=4)
+    weights = np.random.default_rng(0).exponential(size=len(X)) if seed else None
+    model = GaussianMixtureIC(range(1, 7), criterion=criterion, random_state=seed)
+    results = model.fit(X, sample_weight=weights).results_
+    assert "dropped" in results["status"]
+    assert np.argmin(results[criterion] + results["collapse_penalty"]) == model.best_index_
+
+
+def test_estimates_are_near_the_figures_on_all_rows():
+    X, _ = problem(200_000, 10, 3, "full", spread=6)
+    model = GaussianMixtureIC(3, random_state=0).fit(X)
+    results = pd.DataFrame(model.results_).query("status == 'dropped'")
+    assert len(results) >= 2
+    for family, estimate in zip(results.covariance_type, results.bic, strict=True):
+        exact = GaussianMixture(3, covariance_type=family, random_state=0).fit(X).bic(X)
+        assert estimate == pytest.approx(exact, abs=500)
+
+
 def test_a_cluster_too_rare_for_the_samples_is_counted():
     X, _ = problem(1_000_000, 3, 3, "full", spread=9)
     X[:20] = 60 + np.random.default_rng(0).normal(size=(20, 3))
@@ -55,6 +76,7 @@ def test_candidates_that_cannot_be_fitted_do_not_stop_the_rest():
     model = fit_quietly(GaussianMixtureIC(range(1, 20), reg_covar=0, random_state=0), X)
     assert model.results_["n_components"].max() == 8
     assert set(model.results_["status"]) == {"finished", "failed"}
+    assert np.isinf(model.results_["bic"][model.results_["status"] == "failed"]).all()
 
 
 @pytest.mark.parametrize(
