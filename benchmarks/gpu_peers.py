@@ -7,18 +7,18 @@ from benchmarks.dashboard.measure import best_time
 
 
 def per_iteration(fit, few=2, many=6, repeats=2):
-    """Return the seconds that one more iteration adds to ``fit(max_iter)``.
+    """Return the seconds that one more iteration adds to ``fit(max_iter)``, and a model.
 
     This leaves out what a fit costs once, which for torchgmm is several passes.
     """
     fit(1)
     brief, _ = best_time(lambda: fit(few), repeats, pause=0)
-    whole, _ = best_time(lambda: fit(many), repeats, pause=0)
-    return (whole - brief) / (many - few)
+    whole, model = best_time(lambda: fit(many), repeats, pause=0)
+    return (whole - brief) / (many - few), model
 
 
 def run_scikit_learn(X, start):
-    """Return scikit-learn's seconds per iteration."""
+    """Return scikit-learn's seconds per iteration, and its model."""
     import sklearn.mixture
     import torch
 
@@ -28,14 +28,15 @@ def run_scikit_learn(X, start):
     def fit(max_iter):
         settings = start | on_card | {"max_iter": max_iter, "init_params": "random"}
         with sklearn.config_context(array_api_dispatch=True, assume_finite=True):
-            sklearn.mixture.GaussianMixture(**settings).fit(X)
+            model = sklearn.mixture.GaussianMixture(**settings).fit(X)
         torch.cuda.synchronize()
+        return model
 
     return per_iteration(fit)
 
 
 def run_torchgmm(X, start):
-    """Return torchgmm's seconds per iteration.
+    """Return torchgmm's seconds per iteration, and its model.
 
     The rows come in two batches, since with one it spends two passes on each iteration.
     """
@@ -57,5 +58,6 @@ def run_torchgmm(X, start):
         ).fit(X)
         torch.cuda.synchronize()
         assert model.num_iter_ == max_iter
+        return model
 
     return per_iteration(fit)
