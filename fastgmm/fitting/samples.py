@@ -57,13 +57,18 @@ def rows_to_settle(source: Source, family: Family, k: int) -> int:
 
 
 def sample_with(
-    source: Source, own: Picked, size: int, rng: np.random.Generator
+    source: Source, own: Picked, size: int, rng: np.random.Generator, magnify: bool = False
 ) -> tuple[Table, Table]:
-    """Return a sample that includes some rows, weighted to their true share, and those alone."""
+    """Return a sample that includes some rows, and those alone.
+
+    They are weighted to their true share, or with ``magnify`` each like any other row.
+    """
     drawn = source.draw(size, rng)
     weights = np.ones(len(drawn.rows)) if drawn.weights is None else drawn.weights
     own_weights = np.ones(len(own.rows)) if own.weights is None else own.weights
-    own_weights = own_weights * (weights.sum() / source.total_weight)
+    own_weights = own_weights * (
+        1 / own_weights.mean() if magnify else weights.sum() / source.total_weight
+    )
     # Of a row that is in both, `unique` keeps the first mention.
     _, first = np.unique(np.concatenate([own.positions, drawn.positions]), return_index=True)
     rows = np.concatenate([own.rows, drawn.rows])[first]

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from fastgmm.data.passes import Watch, likelihood_and_entropy
+from fastgmm.data.passes import likelihood_and_entropy
 from fastgmm.data.row_results import evaluate
 from fastgmm.data.shortlist import Picked
 from fastgmm.data.source import Source
@@ -17,6 +17,7 @@ from fastgmm.fitting import moves, starts
 from fastgmm.fitting.degeneracy import AMPLE_ROWS, Referee
 from fastgmm.fitting.em import Pace, Run, run_em
 from fastgmm.fitting.guide import Guide
+from fastgmm.fitting.outliers import Look, look_at
 from fastgmm.fitting.progress import Monitor
 from fastgmm.fitting.samples import ROWS_PER_PARAMETER, sample_sizes, sample_with
 from fastgmm.fitting.scales import Scales, overall_spread, per_iteration, within_components
@@ -29,7 +30,6 @@ from fastgmm.model.statistics import Statistics
 _MOST_STARTS, _MOST_VARIANTS = 10, 3
 _RACE_ITERATIONS, _BREATH_ITERATIONS, _LEADER_ITERATIONS = 12, 8, 30
 _OVERLAP_ENTROPY = 0.1  # per row
-_MOST_OUTLIERS = 2048
 _GUIDED_STEPS = 6, 18  # at least and at most, after each pass
 # Effort is counted in arithmetic, never in time, so that a seed always gives the same model.
 _LEAST_EFFORT = 4e9
@@ -59,6 +59,7 @@ class Search:
         self.effort = _LEAST_EFFORT * max(self._k / 20, 1) + _EFFORT_IN_PASSES * full_pass
         self.may_stand_in = True  # whether diagonal matrices may replace full ones on small samples
         self._settled = self._k == 1
+        self._last_look: tuple[Run, Look] | None = None
 
     def run(self) -> None:
         """Search on ever larger samples, for as long as they can tell us more."""
@@ -189,18 +190,32 @@ class Search:
             return None
         return Guide(sample, int(min(steps, _GUIDED_STEPS[1])))
 
-    def outlier_watch(self) -> Watch:
-        """Ask for rows that lie farther out than any normal tail would reach."""
-        rarity = math.log(self._source.n_weighted) + 5
-        limit = float(self.best.likelihoods[0]) - rarity - math.sqrt(self._d * rarity)
-        return Watch(_MOST_OUTLIERS, limit)
+    def look(self, rare_weight: float = 0.0) -> Look:
+        """Make a first pass over all rows under the best model, unless that has been done."""
+        if self._last_look is None or self._last_look[0] is not self.best:
+            start, typical = self.handover().relax(self.settings.family), self.best.likelihoods[0]
+            self._last_look = self.best, look_at(self._source, start, typical, rare_weight)
+        return self._last_look[1]
 
     def adopt(self, rows: Picked) -> bool:
         """Try new components among outlying rows, and say whether that gave a better model."""
-        start = self.handover()
-        sample, outliers = sample_with(self._source, rows, self.sample.n_rows, self._rng)
+        return self._adopt_in(*sample_with(self._source, rows, self.sample.n_rows, self._rng))
+
+    def adopt_magnified(self, sample: Table, magnified: Table, rare: Table) -> None:
+        """Search where rare rows weigh as much as others, and let the result compete on their share.
+
+        At their share, a sample's noise offers a spare component more than they do.
+        """
+        before = self.handover()
+        if not self._adopt_in(magnified, rare):
+            self.breathe(least_rounds=1)
+        rivals = Mixture.concatenate([before, self.handover()])
         self._use(sample)
-        self.compete(start, _LEADER_ITERATIONS)
+        self.compete(rivals, 2)  # enough to mend the weights, and too few to overfit
+
+    def _adopt_in(self, sample: Table, outliers: Table) -> bool:
+        start = self.handover()
+        self.move_to(sample)
         before = self.best
         self.offer_larger(self._inhale(self._insert_among(start, outliers, min(self._k, 4))))
         if self.best is not before:  # the other components must now share their rows anew

@@ -1,27 +1,30 @@
 """Choosing the number of components and the family by an information criterion.
 
 All candidates are searched on the same growing samples. After each, those that are clearly beaten
-are dropped, and the rest are finished on all rows.
+are dropped, and the rest are finished on all rows. If those hold outliers or rare clusters, which
+can favour any K and family, all candidates are judged again on samples that include them.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from fastgmm.data.passes import likelihood_and_entropy
 from fastgmm.data.source import Source
+from fastgmm.data.table import Table
 from fastgmm.fitting.criteria import information_criterion
 from fastgmm.fitting.finishing import Fit, collapse_penalty
 from fastgmm.fitting.progress import Monitor
-from fastgmm.fitting.samples import pool_size, sample_sizes
+from fastgmm.fitting.samples import pool_size, sample_sizes, sample_with
 from fastgmm.fitting.search import Search
 from fastgmm.fitting.settings import Settings
 from fastgmm.fitting.solver import finish_search
 from fastgmm.model.mixture import Mixture, SingularCovarianceError
 
 _ROWS_PER_PARAMETER = 4  # of the richest candidate, in the first sample
+_RARE_ROWS = 30  # a component with fewer in the first sample may be covering several clusters
 _SCREENING_EFFORT = 0.1  # of a single fit's
 # A fit to n rows overfits by about this many nats a parameter: at least, and at most. Regular
 # models give one half; a component too many can give more.
@@ -102,10 +105,44 @@ class _Cut(NamedTuple):
     dropped: dict[Candidate, float]
 
 
-def _drop_beaten(running: list[Candidate], cuts: list[_Cut]) -> list[Candidate]:
-    kept = {c: c.expected_loss for c in _contenders(running)}
-    cuts.append(_Cut(kept, {c: c.expected_loss for c in running if c not in kept}))
-    return list(kept)
+def _narrow(
+    running: list[Candidate], sizes: list[int], draw: Callable[[int], Table], monitor: Monitor
+) -> list[_Cut]:
+    """Drop the beaten among measured candidates, and again on a sample of each size."""
+    cuts, later = [], iter(sizes)
+    while True:
+        kept = {c: c.expected_loss for c in _contenders(running)}
+        cuts.append(_Cut(kept, {c: c.expected_loss for c in running if c not in kept}))
+        running = list(kept)
+        if len(running) == 1 or monitor.stopped or (size := next(later, None)) is None:
+            return cuts
+        sample = draw(size)
+        for candidate in running:
+            candidate.search.move_to(sample)
+        _share_and_measure(running)
+
+
+def _screen(
+    source: Source,
+    candidates: list[Candidate],
+    sizes: list[int],
+    rng: np.random.Generator,
+    monitor: Monitor,
+) -> list[_Cut]:
+    """Narrow down candidates that were measured on a sample of the first size."""
+    cuts = _narrow(candidates, sizes[1:], lambda size: source.sample(size, rng), monitor)
+    leader = min(cuts[-1].kept, key=lambda c: c.expected_loss)
+    if monitor.stopped or (rare := leader.search.look(_RARE_ROWS / sizes[0]).rare) is None:
+        return cuts
+
+    def draw(size: int) -> Table:
+        return sample_with(source, rare, size, rng)[0]
+
+    samples = draw(sizes[0]), *sample_with(source, rare, sizes[0], rng, magnify=True)
+    for candidate in candidates:
+        candidate.search.adopt_magnified(*samples)
+    _share_and_measure(candidates)
+    return _narrow(candidates, sizes[1:], draw, monitor)
 
 
 def _estimate_dropped(cuts: list[_Cut], winner: Candidate) -> None:
@@ -118,6 +155,7 @@ def _estimate_dropped(cuts: list[_Cut], winner: Candidate) -> None:
             if candidate.status == "dropped":
                 better = min((c for c in kept if kept[c] <= own), key=lambda c: c.loss)
                 base = winner if better.status == "failed" else better
+                candidate.penalty = base.penalty  # its own is in the gap
                 candidate.likelihood += candidate.loss - (base.loss + own - kept[better])
 
 
@@ -150,10 +188,9 @@ def select(
     """Return a candidate for each of ``grid``, and the winner."""
     candidates = [Candidate(source, Search(source, each, rng, monitor), criterion) for each in grid]
     running = sorted(candidates, key=lambda c: (c.family.name, -c.k))
-    least = _first_rows(source, grid)
-    first, *later = sample_sizes(source, max(c.k for c in candidates), least)
+    sizes = sample_sizes(source, max(c.k for c in candidates), _first_rows(source, grid))
 
-    monitor.stage, sample = "search", source.sample(first, rng)
+    monitor.stage, sample = "search", source.sample(sizes[0], rng)
     for search in (candidate.search for candidate in running):
         search.may_stand_in = False
         search.effort *= _SCREENING_EFFORT
@@ -162,17 +199,10 @@ def select(
     for candidate in _contenders(running):
         candidate.search.breathe(least_rounds=1)
     _share_and_measure(running)
-    cuts: list[_Cut] = []
-    if first < source.n_weighted:  # on all rows, the rest of a fit costs little
-        running = _drop_beaten(running, cuts)
-    for size in later:
-        if len(running) == 1 or monitor.stopped:
-            break
-        sample = source.sample(size, rng)
-        for candidate in running:
-            candidate.search.move_to(sample)
-        _share_and_measure(running)
-        running = _drop_beaten(running, cuts)
+    cuts = []
+    if sizes[0] < source.n_weighted:  # on all rows, the rest of a fit costs little
+        cuts = _screen(source, running, sizes, rng, monitor)
+        running = list(cuts[-1].kept)
 
     while running:
         for candidate in running:
@@ -183,7 +213,7 @@ def select(
             running = _contenders(untried)
             continue
         winner = min(finished, key=lambda c: (c.loss, c.n_parameters))
-        # Rows that no sample held may be a cluster that needs one more component.
+        # Outliers that are left even now may be a cluster that needs one more component.
         larger = [c for c in untried if c.family is winner.family and c.k > winner.k]
         is_new = winner in running and winner.saw_outliers
         running = sorted(larger, key=lambda c: c.k)[:is_new]

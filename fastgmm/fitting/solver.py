@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from fastgmm.data.passes import accumulate_and_watch
 from fastgmm.data.readers import FLOAT32
 from fastgmm.data.source import Random, Source
 from fastgmm.fitting import starts
@@ -30,7 +29,7 @@ def finish_search(source: Source, search: Search, monitor: Monitor) -> tuple[Fit
     start, first = search.handover().relax(settings.family), None
     for _ in range(_MOST_LOOKS if search.sample.n_rows < source.n_weighted else 0):
         monitor.stage = "search"
-        first, worst = accumulate_and_watch(source, start.densities(), search.outlier_watch())
+        start, first, worst, _ = search.look()
         saw_outliers |= worst is not None
         if monitor.stopped or worst is None or not search.adopt(worst):
             break
