@@ -116,8 +116,12 @@ def finish(
     first: Statistics | None = None,
     resumed: Given | None = None,
     guide: Guide | None = None,
+    seen_rounding: np.ndarray | float = 0.0,
 ) -> Fit:
-    """Run EM on all rows. ``first`` is the statistics under ``start``, if they are known."""
+    """Run EM on all rows. ``first`` is the statistics under ``start``, if they are known.
+
+    ``seen_rounding`` is what a search found, which may have met a flag that a sample here lacks.
+    """
     monitor.stage = "em"
     monitor.start_run()
     total = source.total_weight
@@ -156,9 +160,9 @@ def finish(
         if attempt == _MOST_FLOORS or settings.reg_covar is not None or monitor.stopped:
             break
         if found.floored.any() and settings.prior is None:
-            rounding = np.maximum(
-                rounding, _referee(source, start).rounding * found.floored.any(axis=(0, 1))
-            )
+            seen = _referee(source, start).rounding
+            seen = np.where(seen > 0, seen, seen_rounding)
+            rounding = np.maximum(rounding, seen * found.floored.any(axis=(0, 1)))
         better = revised(ridge.floor, scales.ridge)
         if (rounding > ridge.floor).any():
             ridge = better._replace(floor=np.maximum(better.floor, rounding))

@@ -16,7 +16,13 @@ from fastgmm.fitting import moves, starts
 from fastgmm.fitting.degeneracy import inspect, thin_directions
 from fastgmm.fitting.em import Pace, Run, run_each
 from fastgmm.fitting.finishing import final_pace, revised
-from fastgmm.fitting.scales import Scales, overall_spread, rounding_variances, within_each
+from fastgmm.fitting.scales import (
+    Scales,
+    no_finer_than_rounding,
+    overall_spread,
+    rounding_variances,
+    within_each,
+)
 from fastgmm.fitting.settings import Settings
 from fastgmm.kernels.estimation import STARVED
 from fastgmm.model.mixture import Mixture, Ridge, estimate
@@ -69,6 +75,7 @@ class _Search:
         if self._family.isotropic:
             spread[...] = np.sqrt(np.square(spread).mean(axis=2, keepdims=True))
             rounding[...] = rounding.min(axis=1, keepdims=True)
+        spread = no_finer_than_rounding(spread, rounding[:, None])
         self._centre, self._spread = (
             np.median(points[:, :: -(-count // 7)], axis=1)[:, None],
             spread,

@@ -45,12 +45,29 @@ def _sorted_columns(sample: Table) -> np.ndarray:
     """Return a bounded number of each column's values in order, in float64, with NaN last."""
     rows, step = sample.read(0, sample.n_rows, sample.dtype), -(-sample.n_rows // _SPREAD_ROWS)
     if not sample.has_gaps:
-        return np.sort(rows[::step], axis=0).astype(float, copy=False)
+        ordered = np.sort(rows[::step], axis=0).astype(float, copy=False)
+        # A rare flag must not be thinned away.
+        for j in np.flatnonzero(ordered[0] == ordered[-1]).tolist() if step > 1 else ():
+            others = rows[rows[:, j] != ordered[0, j], j][: len(ordered) // 2]
+            ordered[: len(others), j] = others
+            ordered[:, j].sort()
+        return ordered
     # Each column is thinned on its own, or a rare one could lose all its values.
-    ordered, steps = np.sort(rows, axis=0), -(-(rows == rows).sum(axis=0) // _SPREAD_ROWS)
+    ordered, counts = np.sort(rows, axis=0), (rows == rows).sum(axis=0)
+    steps = -(-counts // _SPREAD_ROWS)
     ranks = np.arange(min(len(rows), _SPREAD_ROWS))[:, None] * steps
+    ranks = np.where((ranks < counts) & (ranks + steps >= counts), counts - 1, ranks)  # both ends
     thinned = np.take_along_axis(ordered, np.minimum(ranks, len(rows) - 1), axis=0)
     return np.where(ranks < len(rows), thinned, np.nan).astype(float)
+
+
+def constant_columns(sample: Table, among: np.ndarray | None = None) -> np.ndarray:
+    """Return the columns that have one value at most, of all or ``among`` some."""
+    rows = sample.read(0, sample.n_rows, sample.dtype)
+    if among is None:  # a few rows rule out most
+        among = np.flatnonzero(~((rows[:8] < rows[0]) | (rows[:8] > rows[0])).any(axis=0))
+    values = rows[:, among]
+    return among[~(np.fmin.reduce(values) < np.fmax.reduce(values))]
 
 
 def quantiles(sample: Table) -> np.ndarray:
@@ -77,6 +94,8 @@ def rounding_variances(sample: Table, k: int, uniform: bool) -> np.ndarray:
     """
     steps = np.diff(_sorted_columns(sample), axis=0)
     n_steps, n_ties = np.count_nonzero(steps > 0, axis=0), np.count_nonzero(steps == 0, axis=0)
+    if sample.weights is not None and sample.n_rows <= _SPREAD_ROWS:  # a count is so many ties
+        n_ties = n_ties + (sample.total_weight / sample.row_weight - sample.n_rows)
     finest = steps.min(axis=0, where=steps > 0, initial=np.inf)
     # On a lattice, many steps are the finest. Among continuous values and a point mass, one is.
     n_finest = np.count_nonzero((steps > 0) & (steps < 1.5 * finest), axis=0)
@@ -89,6 +108,11 @@ def rounding_variances(sample: Table, k: int, uniform: bool) -> np.ndarray:
             return np.zeros(sample.n_features)
     variances = np.square(np.where(is_rounded, finest, 0)) / 12
     return np.full_like(variances, variances.min()) if uniform else variances
+
+
+def no_finer_than_rounding(spread: np.ndarray, rounding: np.ndarray) -> np.ndarray:
+    """Raise each rounded column's spread to its step, or k-means would cut along every flag."""
+    return np.maximum(spread, np.sqrt(12 * rounding))
 
 
 def value_counts(sample: Table, column: int) -> tuple[np.ndarray, np.ndarray]:

@@ -20,7 +20,14 @@ from fastgmm.fitting.guide import Guide
 from fastgmm.fitting.outliers import Look, look_at
 from fastgmm.fitting.progress import Monitor
 from fastgmm.fitting.samples import ROWS_PER_PARAMETER, sample_sizes, sample_with
-from fastgmm.fitting.scales import Scales, overall_spread, per_iteration, within_components
+from fastgmm.fitting.scales import (
+    Scales,
+    constant_columns,
+    no_finer_than_rounding,
+    overall_spread,
+    per_iteration,
+    within_components,
+)
 from fastgmm.fitting.settings import Settings
 from fastgmm.model.families import DIAG, FULL, Family
 from fastgmm.model.mixture import Mixture, estimate
@@ -91,9 +98,8 @@ class Search:
     def race(self, sample: Table) -> None:
         """Race k-means partitions, rougher ones for variety, and one from ``init_params``."""
         self._use(sample)
-        family, k, rng = self._family, self._k, self._rng
-        self._referee = Referee(sample, family, k)
-        self._spread = spread = overall_spread(sample, family.isotropic)
+        self._survey()
+        family, k, rng, spread = self._family, self._k, self._rng, self._spread
         n_starts = (
             1 if self._settled else max(self._affordable(4 * _RACE_ITERATIONS, _MOST_STARTS), 1)
         )
@@ -101,9 +107,7 @@ class Search:
         means[:polished] = starts.kmeans(sample, means[:polished], spread, 3, 1e-3 * k)
         self._first_means = means[:1]
         statistics = starts.partition(sample, family, means, spread)
-        # With rounding error as the floor, EM is not drawn to the values of a rounded column.
-        scales = within_components(statistics.select(slice(1)), sample.dtype, sample)
-        self.scales = scales.at_least(self._referee.rounding)
+        self._measure_scales(statistics.select(slice(1)))
         candidates = estimate(statistics, self.scales.ridge)
         if (method := self.settings.init_params) != "kmeans":
             chosen = starts.initial_statistics(method, sample, sample, family, k, spread, rng)
@@ -168,11 +172,19 @@ class Search:
         """Refine the best model on other rows."""
         start = self.handover()
         self._use(sample)
+        if (n := len(self._constant)) and len(constant_columns(sample, self._constant)) < n:
+            self._survey()  # a rare flag has shown up, whose scale was a guess
+            self._measure_scales(starts.partition(sample, self._family, start.means, self._spread))
         self.compete(start, _LEADER_ITERATIONS)
 
     def handover(self) -> Mixture:
         """Return the best model as a start on other rows, without its chance collapses."""
         return self.best.mixture if self._is_whole else self._reopened(self.best)
+
+    @property
+    def rounding(self) -> np.ndarray:
+        """The variance that rounding took from each column."""
+        return self._referee.rounding
 
     def collapses(self, statistics: Statistics) -> np.ndarray:
         """Say which of the (B, C) covariances have collapsed by chance."""
@@ -202,7 +214,7 @@ class Search:
         return self._adopt_in(*sample_with(self._source, rows, self.sample.n_rows, self._rng))
 
     def adopt_magnified(self, sample: Table, magnified: Table, rare: Table) -> None:
-        """Search where rare rows weigh as much as others, and let the result compete on their share.
+        """Search where rare rows weigh as much as others, and judge the result at their share.
 
         At their share, a sample's noise offers a spare component more than they do.
         """
@@ -253,6 +265,18 @@ class Search:
         # On a sample, gains far below its own overfit (half a nat a parameter) are noise.
         nats = 0.005 if self._is_whole else 0.1
         self._negligible = nats * self._family.n_parameters(self._k, self._d) / sample.n_rows
+
+    def _survey(self) -> None:
+        """Find which of the sample's columns are rounded or constant, and their units."""
+        sample, family = self.sample, self._family
+        self._referee, self._constant = Referee(sample, family, self._k), constant_columns(sample)
+        spread = overall_spread(sample, family.isotropic)
+        self._spread = no_finer_than_rounding(spread, self.rounding)
+
+    def _measure_scales(self, partition: Statistics) -> None:
+        # With rounding error as the floor, EM is not drawn to the values of a rounded column.
+        scales = within_components(partition, self.sample.dtype, self.sample)
+        self.scales = scales.at_least(self.rounding)
 
     def _is_too_small_for(self, family: Family) -> bool:
         needed = ROWS_PER_PARAMETER * family.n_parameters(self._k, self._d)

@@ -1,6 +1,7 @@
 """From settings to a fitted model: a search or a plain start, then EM on all rows."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -46,20 +47,21 @@ def finish_search(source: Source, search: Search, monitor: Monitor) -> tuple[Fit
 
     # A long run can slide onto a few chance rows that the search avoided. Stop short of them, as
     # no other gain is left by then. Rows that claim a component at once are not chance.
-    guide = search.guide()
-    whole = fit = finish(source, settings, start, monitor, first, guide=guide)
+    finish_with = partial(
+        finish,
+        source,
+        start=start,
+        monitor=monitor,
+        first=first,
+        guide=search.guide(),
+        seen_rounding=search.rounding,
+    )
+    whole = fit = finish_with(settings)
     if not has_new_collapse(whole):
         return whole, saw_outliers
     calm = max(_CALM_GAIN, _CALM_NATS / source.n_weighted)
     while len(fit.history) > 3 and not monitor.stopped:
-        fit = finish(
-            source,
-            settings._replace(max_iter=len(fit.history) // 2),
-            start,
-            monitor,
-            first,
-            guide=guide,
-        )
+        fit = finish_with(settings._replace(max_iter=len(fit.history) // 2))
         is_sound = not has_new_collapse(fit) or (len(fit.history) <= 3 and not fit.degenerate)
         if is_sound and fit.history and np.ptp(fit.history[-2:]) < calm:
             return fit._replace(converged=whole.converged), saw_outliers
