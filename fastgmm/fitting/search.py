@@ -14,6 +14,7 @@ from fastgmm.data.shortlist import Picked
 from fastgmm.data.source import Source
 from fastgmm.data.table import Table
 from fastgmm.fitting import moves, starts
+from fastgmm.fitting.correlation import apt_family, whitened_starts
 from fastgmm.fitting.degeneracy import AMPLE_ROWS, Referee
 from fastgmm.fitting.em import Pace, Run, run_em
 from fastgmm.fitting.guide import Guide
@@ -29,7 +30,7 @@ from fastgmm.fitting.scales import (
     within_components,
 )
 from fastgmm.fitting.settings import Settings
-from fastgmm.model.families import DIAG, FULL, Family
+from fastgmm.model.families import DIAG, FULL, TIED, Family
 from fastgmm.model.mixture import Mixture, estimate
 from fastgmm.model.rules import Rule
 from fastgmm.model.statistics import Statistics
@@ -64,7 +65,8 @@ class Search:
         full_pass = _pass_cost(settings.family, source.n_weighted, self._k, self._d)
         # What one phase may spend without a gain. More components have more ways to go wrong.
         self.effort = _LEAST_EFFORT * max(self._k / 20, 1) + _EFFORT_IN_PASSES * full_pass
-        self.may_stand_in = True  # whether diagonal matrices may replace full ones on small samples
+        self.may_stand_in = True  # whether simpler matrices may replace full ones on small samples
+        self._apt = DIAG  # the family that does; any other means that columns are correlated
         self._settled = self._k == 1
         self._last_look: tuple[Run, Look] | None = None
 
@@ -72,7 +74,8 @@ class Search:
         """Search on ever larger samples, for as long as they can tell us more."""
         first, *later = sample_sizes(self._source, self._k)
         self.race(self._source.sample(first, self._rng))
-        if later and self._is_too_small_for(self._family) and self._overlaps():
+        is_noisy = later and self._apt is DIAG and self._is_too_small_for(self._family)
+        if is_noisy and self._overlaps():
             # These clusters are mostly the sample's noise. k-means has fewer ways to overfit.
             means = self._first_means
             while later and self._is_too_small_for(self._family):
@@ -99,22 +102,53 @@ class Search:
         """Race k-means partitions, rougher ones for variety, and one from ``init_params``."""
         self._use(sample)
         self._survey()
-        family, k, rng, spread = self._family, self._k, self._rng, self._spread
-        n_starts = (
-            1 if self._settled else max(self._affordable(4 * _RACE_ITERATIONS, _MOST_STARTS), 1)
-        )
-        means, polished = starts.spread_seeds(sample, k, spread, n_starts, rng), (n_starts + 1) // 2
+        k, rng, spread = self._k, self._rng, self._spread
+        means = starts.spread_seeds(sample, k, spread, self._n_starts(self._family), rng)
+        polished = (len(means) + 1) // 2
         means[:polished] = starts.kmeans(sample, means[:polished], spread, 3, 1e-3 * k)
         self._first_means = means[:1]
-        statistics = starts.partition(sample, family, means, spread)
-        self._measure_scales(statistics.select(slice(1)))
+        statistics = self._partition(means)
+        correlated = self._choose_apt_family(statistics.select(slice(1)))
+        if (family := self._family) is not statistics.family:
+            statistics = self._partition(means[: self._n_starts(family)])
         candidates = estimate(statistics, self.scales.ridge)
         if (method := self.settings.init_params) != "kmeans":
             chosen = starts.initial_statistics(method, sample, sample, family, k, spread, rng)
             candidates = Mixture.concatenate([candidates, estimate(chosen, self.scales.ridge)])
         scores = self.compete(candidates)
+        if correlated is not None:
+            self._race_whitened(correlated)
         agreeing = int(np.count_nonzero(scores > self.score - self._negligible))
         self._settled |= self._is_whole and agreeing > _MOST_STARTS // 2
+
+    def _n_starts(self, family: Family, most: int = _MOST_STARTS) -> int:
+        return 1 if self._settled else max(self._affordable(4 * _RACE_ITERATIONS, most, family), 1)
+
+    def _partition(self, means: np.ndarray) -> Statistics:
+        """Share out the sample among each set of means, and take the scales from the first."""
+        statistics = starts.partition(self.sample, self._family, means, self._spread)
+        scales = within_components(statistics.select(slice(1)), self.sample.dtype, self.sample)
+        # With rounding error as the floor, EM is not drawn to the values of a rounded column.
+        self.scales = scales.at_least(self.rounding)
+        return statistics
+
+    def _choose_apt_family(self, partition: Statistics) -> Statistics | None:
+        """Return the first partition with its correlations, if they are strong."""
+        if self.settings.family.diagonal or self._settled or self._d == 1:
+            return None
+        if partition.family.diagonal:
+            partition = starts.partition(self.sample, FULL, self._first_means, self._spread)
+        self._apt = apt_family(partition, self.scales.ridge)
+        self._use(self.sample)
+        return None if self._apt is DIAG else partition
+
+    def _race_whitened(self, partition: Statistics) -> None:
+        """Race more starts as tied models, which are cheap, and let the winner compete."""
+        count = max(self._n_starts(TIED, _MOST_STARTS // 2), 2)
+        seeds = starts.spread_seeds(self.sample, self._k, self._spread, count, self._rng)
+        if (tied := whitened_starts(self.sample, partition, seeds, self.scales.ridge)) is not None:
+            run = self._run(tied, Pace(_RACE_ITERATIONS, self._negligible), TIED)
+            self.compete(run.mixture.select(np.argsort(-run.likelihoods)[:1]))
 
     def compete(self, candidates: Mixture, max_iter: int = _RACE_ITERATIONS) -> np.ndarray:
         """Run EM from the candidates, keep one that beats the best, and return early scores."""
@@ -135,7 +169,7 @@ class Search:
         """
         k, rng = self._k, self._rng
         wanted = 1 if k < 4 else k.bit_length() + k // 8
-        rounds = self._affordable(3 * _BREATH_ITERATIONS, wanted * _MOST_VARIANTS)
+        rounds = self._affordable(3 * _BREATH_ITERATIONS, wanted * _MOST_VARIANTS, self._family)
         patience = max(min(rounds, wanted), least_rounds)
         n_variants, failures, appeal = max(rounds // wanted, 1), 0, np.zeros(k)
         for _ in range(10 + k):
@@ -174,7 +208,7 @@ class Search:
         self._use(sample)
         if (n := len(self._constant)) and len(constant_columns(sample, self._constant)) < n:
             self._survey()  # a rare flag has shown up, whose scale was a guess
-            self._measure_scales(starts.partition(sample, self._family, start.means, self._spread))
+            self._partition(start.means)
         self.compete(start, _LEADER_ITERATIONS)
 
     def handover(self) -> Mixture:
@@ -261,7 +295,7 @@ class Search:
         family = self.settings.family
         # Full matrices would memorise a small sample. Once reached, they are kept.
         self.may_stand_in &= family is FULL and self._is_too_small_for(FULL)
-        self._family = DIAG if self.may_stand_in else family
+        self._family = self._apt if self.may_stand_in else family
         # On a sample, gains far below its own overfit (half a nat a parameter) are noise.
         nats = 0.005 if self._is_whole else 0.1
         self._negligible = nats * self._family.n_parameters(self._k, self._d) / sample.n_rows
@@ -272,11 +306,6 @@ class Search:
         self._referee, self._constant = Referee(sample, family, self._k), constant_columns(sample)
         spread = overall_spread(sample, family.isotropic)
         self._spread = no_finer_than_rounding(spread, self.rounding)
-
-    def _measure_scales(self, partition: Statistics) -> None:
-        # With rounding error as the floor, EM is not drawn to the values of a rounded column.
-        scales = within_components(partition, self.sample.dtype, self.sample)
-        self.scales = scales.at_least(self.rounding)
 
     def _is_too_small_for(self, family: Family) -> bool:
         needed = ROWS_PER_PARAMETER * family.n_parameters(self._k, self._d)
@@ -289,8 +318,8 @@ class Search:
         _, entropy = likelihood_and_entropy(fresh, self.best.mixture.densities(), fresh.dtype)
         return entropy > _OVERLAP_ENTROPY * fresh.total_weight
 
-    def _affordable(self, passes: int, most: int) -> int:
-        cost = passes * _pass_cost(self._family, self.sample.n_rows, self._k, self._d)
+    def _affordable(self, passes: int, most: int, family: Family) -> int:
+        cost = passes * _pass_cost(family, self.sample.n_rows, self._k, self._d)
         return int(min(self.effort / cost, most))
 
     def _inhale(self, larger: Mixture) -> Mixture:
@@ -308,11 +337,12 @@ class Search:
         typical = mixture.family.from_variances(self.scales.variances)
         return mixture._replace(covariances=np.where(chosen, typical, mixture.covariances))
 
-    def _run(self, start: Mixture, pace: Pace) -> Run:
+    def _run(self, start: Mixture, pace: Pace, family: Family | None = None) -> Run:
         ridge = per_iteration(
             self.scales.at_least(self.settings.reg_covar or 0.0).ridge, self.sample
         )
-        return run_em(self.sample, start.relax(self._family), Rule(ridge), pace, self._monitor)
+        start = start.relax(family or self._family)
+        return run_em(self.sample, start, Rule(ridge), pace, self._monitor)
 
     def _judge(self, run: Run) -> np.ndarray:
         """Score a run's models, and keep the winner if it clearly beats the best."""

@@ -1,0 +1,59 @@
+"""What the search needs where columns are strongly correlated within clusters.
+
+There, k-means and diagonal covariances cut along the common factors, whatever the clusters are.
+"""
+
+import numpy as np
+
+from fastgmm.data.passes import accumulate
+from fastgmm.data.table import Table
+from fastgmm.model.families import DIAG, FULL, TIED, Family, diagonals
+from fastgmm.model.mixture import Densities, Mixture, Ridge, estimate, factorise
+from fastgmm.model.statistics import Statistics
+
+_STRONG = 1.0  # nats per row, that correlations must be worth
+_LLOYD_ITERATIONS = 6
+_DAMPING = 3.0  # times the variance of each column that the others do not explain
+
+
+def _pooled(statistics: Statistics) -> Statistics:
+    return statistics._replace(family=TIED, scatters=statistics.scatters.sum(1, keepdims=True))
+
+
+def _expected_scores(statistics: Statistics, ridge: Ridge) -> tuple[float, float]:
+    """Forecast a fresh row's likelihood under the matrices' diagonals, and under them whole."""
+    covariances, d = estimate(statistics, ridge).covariances, statistics.means.shape[2]
+    rows = statistics.masses[0] / statistics.row_weight
+    plain = -0.5 * np.log(diagonals(covariances[0])).sum(axis=1)
+    whole = np.log(diagonals(factorise(statistics.family, covariances)[0][0])).sum(axis=1)
+    whole -= d * (d - 1) / 2 / np.maximum(rows - d - 2, 1)  # what fitting the correlations overfits
+    whole = np.where((rows > 2 * d + 4) & np.isfinite(whole), whole, plain)
+    return float(rows @ plain / rows.sum()), float(rows @ whole / rows.sum())
+
+
+def apt_family(partition: Statistics, ridge: Ridge) -> Family:
+    """Return the family that a full or tied partition bears out: DIAG, unless it is far behind."""
+    plain, own = _expected_scores(partition, ridge)
+    shared = own if partition.family is TIED else _expected_scores(_pooled(partition), ridge)[1]
+    if not max(own, shared) > plain + _STRONG:
+        return DIAG
+    return FULL if own > shared else TIED
+
+
+def whitened_starts(
+    sample: Table, partition: Statistics, seeds: np.ndarray, ridge: Ridge
+) -> Mixture | None:
+    """Return tied models from k-means in coordinates in which the sample is uncorrelated."""
+    overall = estimate(_pooled(partition).joined(), ridge)
+    factors, sound = factorise(TIED, overall.covariances)
+    if not sound:
+        return None
+    # In many columns, whitened noise drowns the clusters, so every other start plays it down.
+    noise = TIED.from_variances(1 / np.square(factors).sum(axis=2))
+    damping = _DAMPING * (np.arange(len(seeds)) % 2 == 0)[:, None, None, None]
+    factors, _ = factorise(TIED, overall.covariances + damping * noise)
+    densities = Densities(TIED, np.zeros(seeds.shape[:2]), seeds, factors)
+    for _ in range(_LLOYD_ITERATIONS):
+        statistics = accumulate(sample, densities, hard=True)
+        densities = densities._replace(means=statistics.means)
+    return estimate(statistics, ridge)
