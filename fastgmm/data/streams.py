@@ -72,6 +72,8 @@ class Stream(Local):
         super().__init__(head, columns, request)
         if first is None:
             self.names = request.names
+        elif isinstance(head, np.ndarray):  # frames that follow still go by name
+            self._columns = request.names
 
     def _read(self) -> Iterator[Any]:
         if self._started:

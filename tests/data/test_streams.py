@@ -211,3 +211,19 @@ def test_read_ahead_keeps_order_passes_errors_and_leaves_no_thread():
     next(items)
     items.close()
     assert threading.active_count() <= before
+
+
+def test_frames_after_an_array_are_still_read_by_name():
+    frame = pd.DataFrame(two_groups() * [1, 5], columns=["a", "b"])
+    model = GaussianMixture(2, random_state=0).fit(frame)
+    stream = iter([frame[:10].to_numpy(), frame[10:][["b", "a"]]])
+    with pytest.warns(UserWarning, match="feature names"):
+        assert_allclose(model.score_samples(stream), model.score_samples(frame))
+
+
+def test_an_embedding_can_be_both_the_features_and_kept():
+    table = pa.table({"e": (X := two_groups()).tolist()})
+    model = GaussianMixture(2, random_state=0).fit(X)
+    found = model.annotate(iter(table.to_batches()), keep="e").read_all()
+    assert found["e"].equals(table["e"])
+    assert_array_equal(found["label"], model.predict(X))

@@ -31,7 +31,7 @@ from fastgmm.kernels.threads import one_thread
 
 _TELLING_CELLS = 3  # a column's kind must not hang on one bad cell
 
-Block = tuple[np.ndarray, list[pa.Array], str]  # numbers, texts, and the decimal mark
+Block = tuple[np.ndarray, list[pa.Array], str | None]  # numbers, texts, and any decimal mark
 
 
 def _numbers_the_rows(name: str, cells: Sequence[str]) -> bool:
@@ -59,7 +59,7 @@ class CsvTable(StoredTable):
         super().__init__(file, columns, layout.named)
 
         self._numeric = [j for j, kind in enumerate(kinds) if kind in (NUMBER, EMPTY)]
-        evident = evident_mark([first_cells[j] for j in self._numeric], layout.point_is_usual)
+        evident = evident_mark([first_cells[j] for j in self._numeric], bool(layout.point_is_usual))
         self._marks = options.decimal, evident
         self._counters = {
             name
@@ -112,9 +112,9 @@ class CsvTable(StoredTable):
 
     def _converted(
         self, numbers: Sequence[str], texts: Sequence[str], threads: Callable[[], int]
-    ) -> Iterator[tuple[Cut, str]]:
-        """Yield the blocks with all their numbers filled in, and the decimal mark."""
-        parser = NumberParser(*self._marks, self._layout.point_is_usual)
+    ) -> Iterator[tuple[Cut, str | None]]:
+        """Yield the blocks with all their numbers filled in, and the decimal mark once known."""
+        parser, point_is_usual = NumberParser(*self._marks), self._layout.point_is_usual
         n_named = len(self._layout.names)
         roles = np.full(self._layout.width, IGNORED)
         roles[[self._positions[name] for name in numbers]] = range(len(numbers))
@@ -128,20 +128,29 @@ class CsvTable(StoredTable):
             mark = parser.mark
             return mark, roles if mark else watching
 
-        start = 0
+        start, (has_integers, has_decimals) = 0, np.zeros((2, len(numbers)), bool)
         for cut in self._rows.cuts(plan, threads):
+            if is_open := parser.mark is None:  # and so the cut has read integers alone
+                has_integers |= ~np.isnan(cut.numbers).all(axis=0)
             if len(cut.texts):
                 self._reject_spare_cells(cut, start)
                 if parser.mark is None:
                     parser.observe(cut.texts.filter(is_numeric[cut.fields]))
                 if len(odd := np.flatnonzero(roles[cut.fields] >= 0)):
-                    rows, fields = cut.rows[odd], cut.fields[odd]
+                    rows, fields, cells = cut.rows[odd], cut.fields[odd], cut.texts.take(odd)
                     describe = partial(self._describe, start, rows, fields)
-                    values = parser.parse(cut.texts.take(odd), describe)
+                    values = parser.parse(cells, describe)
                     cut.numbers[rows, roles[fields]] = values.to_numpy(zero_copy_only=False)
-            yield cut, parser.mark or "."
+                    if is_open:
+                        has_point = np.asarray(pc.match_substring(cells, "."))
+                        has_decimals[roles[fields[has_point & np.asarray(values.is_valid())]]] = (
+                            True
+                        )
+            yield cut, parser.mark or ("." if point_is_usual else None)
             start += len(cut.numbers)
-        parser.finish()
+        if point_is_usual is None:
+            point_is_usual = not (has_integers & has_decimals).any()
+        parser.finish(point_is_usual)
 
     def _reject_spare_cells(self, cut: Cut, start: int) -> None:
         """Raise if there is a value after a trailing separator."""

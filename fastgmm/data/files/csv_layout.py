@@ -21,7 +21,8 @@ class Layout(NamedTuple):
     names: list[str]
     named: bool
     has_index: bool  # the first column has no name
-    point_is_usual: bool  # 1.234 is a decimal unless the file shows otherwise
+    # 1.234 is a decimal unless the file shows otherwise. None: so far, no column has integers too.
+    point_is_usual: bool | None
 
 
 def find_layout(file: DataFile, options: CsvOptions) -> tuple[Layout, list[Record]]:
@@ -44,6 +45,8 @@ def find_layout(file: DataFile, options: CsvOptions) -> tuple[Layout, list[Recor
     is_quoted = lines[records[-1].line - skipped - 1].startswith('"')
     finder = HeaderFinder(file, records, separator, options, is_quoted)
     start, width = finder.find(), finder.width
+    if width == 1 and start.names is None:  # empty lines at the top are missing values too
+        start = start._replace(skipped=skipped)
     rows = [record for record in records if record.line > start.skipped]
     check_widths(file, rows, separator, width)
 
@@ -67,16 +70,17 @@ def _take_head(text: Iterable[str]) -> tuple[list[str], bool]:
     lines, rows, characters = [], 0, 0
     for line in text:
         lines.append(line)
-        rows += bool(line.strip(" \t\r\n,;|"))
+        rows += bool(line.strip(' \t\r\n,;|"'))
         characters += len(line)
         if rows > HEAD_ROWS or (characters > _HEAD_CHARACTERS and rows > _MIN_HEAD_ROWS):
             return lines, False
     return lines, True
 
 
-def _point_is_usual(separator: str, rows: list[Record]) -> bool:
+def _point_is_usual(separator: str, rows: list[Record]) -> bool | None:
     if separator[0] in ", ;":
         return separator != ";"
     # Tabs and pipes are used everywhere, so only the likes of 987 above 1.234 raise a doubt.
     columns = zip(*(record.cells for record in rows), strict=True)
-    return not any(any(map(is_integer, c)) and any(map(may_be_thousands, c)) for c in columns)
+    is_mixed = any(any(map(is_integer, c)) and any(map(may_be_thousands, c)) for c in columns)
+    return False if is_mixed else None

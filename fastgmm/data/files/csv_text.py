@@ -16,6 +16,10 @@ from fastgmm.data.files.cells import PADDING
 from fastgmm.data.files.paths import COMPRESSIONS
 
 ALIGNED = "  "  # as a separator: any run of spaces, except at the ends of a line
+_LIKELY_FIXES = {
+    ",": ", or decimal=',' if commas are decimal marks",
+    " ": f", or separator={ALIGNED!r} (two spaces) if runs of spaces align the columns",
+}
 
 
 @dataclass(frozen=True)
@@ -31,10 +35,15 @@ class CsvOptions:
     def __post_init__(self) -> None:
         """Reject values that no file could have."""
         separator, skip = self.separator, self.skip_rows
-        if separator is not None and not (
-            len(separator) == 1 and separator.isascii() and separator not in '"\r\n'
+        if (
+            separator is not None
+            and separator != ALIGNED
+            and not (len(separator) == 1 and separator.isascii() and separator not in '"\r\n')
         ):
-            raise ValueError(f"separator={separator!r} must be one ASCII character, such as ';'.")
+            raise ValueError(
+                f"separator={separator!r} must be one ASCII character, such as ';', "
+                "or two spaces for aligned columns."
+            )
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"decimal={self.decimal!r} must be '.' or ','.")
         if self.header is not None and not isinstance(self.header, bool):
@@ -114,9 +123,8 @@ def check_widths(file: DataFile, records: Iterable[Record], separator: str, widt
     """Raise at the first row that is neither blank nor ``width`` cells wide."""
     for record in records:
         if len(record.cells) != width and any(record.cells):
-            comma = ", or decimal=',' if commas are decimal marks" if separator == "," else ""
             raise ValueError(
                 f"{quote(file, record, separator)} has {len(record.cells)} field(s) where the "
                 f"table has {width}. Correct the line; or pass skip_rows= if the table starts "
-                f"below it, separator= if {separator!r} is wrong{comma}."
+                f"below it, separator= if {separator!r} is wrong{_LIKELY_FIXES.get(separator, '')}."
             )

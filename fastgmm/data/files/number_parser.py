@@ -44,9 +44,8 @@ class NumberParser:
     the file bears that out.
     """
 
-    def __init__(self, given: str | None, evident: str | None, point_is_usual: bool) -> None:
+    def __init__(self, given: str | None, evident: str | None) -> None:
         self.mark, self._is_given = given or evident, given is not None
-        self._point_is_usual = point_is_usual
         self._on_trust: dict[str, str] = {}  # mark -> the first cell that relies on it
 
     def observe(self, cells: pa.Array) -> None:
@@ -70,7 +69,7 @@ class NumberParser:
                 if position >= 0:
                     self._on_trust[suspect] = describe(position)
         if self.mark:
-            self.finish()
+            self.finish(point_is_usual=False)
 
         # A cast that fails is slow, so short cells, such as NA, are cleaned first.
         if cells.nbytes > _LONG_CELL * len(cells) and (numbers := _cast(cells, mark)) is not None:
@@ -93,9 +92,9 @@ class NumberParser:
             "or leave the column out with exclude=."
         )
 
-    def finish(self) -> None:
+    def finish(self, point_is_usual: bool) -> None:
         """Raise if a cell was read on trust that nothing has borne out."""
-        settled = self.mark or ("." if self._point_is_usual else None)
+        settled = self.mark or ("." if point_is_usual else None)
         for mark, cell in self._on_trust.items():
             if mark != settled:
                 raise ValueError(

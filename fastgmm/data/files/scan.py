@@ -44,7 +44,7 @@ def scan(
     exclude : list of str
         Columns that are not features.
     separator : str, optional
-        The character between the cells of a CSV file.
+        The character between the cells of a CSV file. Two spaces stand for any run of them.
     decimal : {".", ","}, optional
         The decimal mark of a CSV file. The other one then separates thousands.
     header : bool, optional

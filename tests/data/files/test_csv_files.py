@@ -306,3 +306,53 @@ def test_an_odd_last_line_never_costs_the_rows_before_it(tmp_path, last):
     path.write_text("a,b\n" + "".join(f"{i}.5,{i % 7}.25\n" for i in range(300)) + last, "utf-8")
     with contextlib.suppress(ValueError):  # which names the line
         assert len(table(scan(path))) >= 300
+
+
+@pytest.mark.parametrize("separator", "\t|")
+@pytest.mark.parametrize("step", [1, -1])
+def test_thousands_are_doubted_wherever_the_integers_are(write, separator, step):
+    numbers = list(range(1, MANY))[::step]
+    lines = (f"{n:,}{separator}7\n".replace(",", ".") for n in numbers)
+    path = write(f"a{separator}b\n" + "".join(lines))
+    with pytest.raises(ValueError, match="thousands separator"):
+        values(scan(path, ["a", "b"]))
+    assert values(scan(path, ["a"], decimal=","))["a"] == numbers
+
+
+@pytest.mark.parametrize("end", ["", "2\t7\n0.5\t7\n", "NA\t7\n.\t.\n"])
+def test_three_decimals_between_tabs_stand_without_integers_or_with_proof(write, end):
+    found = values(scan(write("a\tb\n" + "1.234\t7\n" * MANY + end)))
+    assert found["a"][:MANY] == [1.234] * MANY
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind"),
+    [
+        (["1700000000.000000001", "1700000000.000000002"], str),
+        (["1700000000.0000001", "0.5"], str),
+        ([repr(1 / 3), repr(1e-7 / 3), f"{0.1:.17g}", f"{1 / 7:.18e}", f"{0.5:.20f}"], float),
+    ],
+)
+def test_kept_decimals_stay_text_if_a_float_would_lose_digits(write, cells, kind):
+    path = write("a,k\n" + "".join(f"1.5,{cell}\n" for cell in cells))
+    assert values(scan(path, ["a"]), keep=["k"])["k"] == list(map(kind, cells))
+
+
+def test_a_kept_column_with_a_doubtful_mark_stays_text(write):
+    path = write("a;k\n4;1.500\n9;950\n")
+    assert values(scan(path, ["a"]), keep=["k"])["k"] == ["1.500", "950"]
+
+
+def test_padding_that_starts_late_has_an_option(write):
+    path = write("-1.5 -2.0\n" * MANY + " 1.5  2.0\n")
+    with pytest.raises(ValueError, match="separator='  '"):
+        values(scan(path))
+    assert values(scan(path, separator="  "))["x1"] == [-2.0] * MANY + [2.0]
+
+
+@pytest.mark.parametrize("gap", ["", '""'])
+@pytest.mark.parametrize("count", [3, 300])
+@pytest.mark.parametrize("header", ["", "a\n"])
+def test_gaps_at_the_top_of_one_column_are_rows(write, gap, count, header):
+    (found,) = values(scan(write(header + f"{gap}\n" * count + "1.5\n2.5\n7.25\n"))).values()
+    assert found == [None] * count + [1.5, 2.5, 7.25]
