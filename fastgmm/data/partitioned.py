@@ -16,7 +16,7 @@ import numpy as np
 from fastgmm.data.frames import open_reader
 from fastgmm.data.on_card import open_rows, weights_on_host
 from fastgmm.data.readers import FLOAT64
-from fastgmm.data.shortlist import Picked, Shortlist
+from fastgmm.data.shortlist import Picked, Shortlist, random_keys
 from fastgmm.data.source import Census, Random, Request, Source, Task, combine, combine_all
 from fastgmm.data.table import Table, table_like
 from fastgmm.kernels.threads import thread_counter
@@ -44,7 +44,7 @@ class Opener(NamedTuple):
     def open(self, chunk: Any, locate: Callable[[int], str]) -> Table:
         """Return the table of one chunk."""
         chunk, weights = chunk if isinstance(chunk, Weighted) else (chunk, None)
-        columns = None if isinstance(chunk, np.ndarray) else self.columns
+        columns = None if isinstance(chunk, np.ndarray | list | tuple) else self.columns
         reader = open_rows(chunk, columns, self.device, locate, self.n_features)
         if self.weight_column is not None:
             column = open_reader(chunk, [self.weight_column], locate)
@@ -121,11 +121,8 @@ def _count_only(table: Table) -> None:
 
 
 def offer_at_random(seed: int, shortlist: Shortlist, table: Table) -> None:
-    """Offer a table's rows for a priority sample (Duffield, Lund and Thorup, 2007).
-
-    A row's random number follows from its position, so the sample does not depend on the chunks.
-    """
-    keys = np.random.Generator(np.random.PCG64(seed).advance(table.first_row)).random(table.n_rows)
+    """Offer a table's rows for a priority sample (Duffield, Lund and Thorup, 2007)."""
+    keys = random_keys(seed, table.first_row, table.n_rows)
     if table.weights is not None:
         with np.errstate(divide="ignore", over="ignore"):
             keys /= table.weights.take(slice(None))

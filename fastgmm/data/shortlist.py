@@ -13,6 +13,11 @@ class Picked(NamedTuple):
     weights: np.ndarray | None
 
 
+def random_keys(seed: int, first_row: int, count: int) -> np.ndarray:
+    """Return uniform numbers that follow from the rows' positions, however those are chunked."""
+    return np.random.Generator(np.random.PCG64(seed).advance(first_row)).random(count)
+
+
 class Shortlist:
     """Keeps the ``size`` rows with the lowest keys below `limit`, which falls as it fills."""
 

@@ -55,7 +55,7 @@ class Request(NamedTuple):
     def others(self, columns: Sequence[Any]) -> list[Any]:
         """Return the columns that have no other role, though a feature may be kept too."""
         features = [name for name in columns if name != self.weight_column]
-        if len(features) == self.n_features:
+        if len(features) in (self.n_features, 1):  # a lone column may hold whole rows
             return features
         return [name for name in features if name not in (self.keep or ())]
 
@@ -124,6 +124,7 @@ class Source(ABC):
     marginalize: bool
     device: str
     coverage: Coverage | None = None  # of all rows of a fit that has gaps; samples inherit it
+    rare_rows: Picked | None = None  # those that observe rare columns, once they have been drawn
     pooled_rows = 0  # the size of the sample that is held, where rows are dear to draw
     on_wave: Callable[[int], None] | None = None  # told how many rows a pass has done
 

@@ -11,6 +11,7 @@ from fastgmm.fitting.degeneracy import Referee, diagnose, inspect
 from fastgmm.fitting.em import Pace, negligible_gain, run_em
 from fastgmm.fitting.guide import Guide
 from fastgmm.fitting.progress import Monitor
+from fastgmm.fitting.rare_columns import WithRareColumns, find_blocks
 from fastgmm.fitting.scales import Scales, per_iteration, within_components
 from fastgmm.fitting.settings import Given, Settings
 from fastgmm.model.mixture import Densities, Mixture, Ridge
@@ -142,12 +143,15 @@ def finish(
     pace, mixture = final_pace(settings, start.n_parameters, total, source.row_weight), start
     rounding = np.zeros(source.n_features)  # of the rounded columns in which there was a collapse
     history: list[float] = []
+    blocks = find_blocks(source) if settings.automatic and settings.prior is None else []
+    pace = pace._replace(guide=None if blocks else guide)  # whose sample lacks rare columns
     for attempt in range(1, _MOST_FLOORS + 1):
-        pace = pace._replace(max_iter=settings.max_iter - len(history), guide=guide)
+        pace = pace._replace(max_iter=settings.max_iter - len(history))
+        added = per_iteration(ridge, source)
         run = run_em(
             source,
             mixture,
-            settings.rule(per_iteration(ridge, source), total),
+            WithRareColumns(added, ridge, blocks) if blocks else settings.rule(added, total),
             pace,
             monitor,
             first=first,

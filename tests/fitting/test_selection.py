@@ -102,3 +102,23 @@ def test_a_handful_of_rows_is_not_memorised(n):
 def test_weights_that_sum_to_one_are_refused():
     with pytest.raises(ValueError, match="sample_weight sums to 1,"):
         GaussianMixtureIC().fit(two_groups(), sample_weight=np.full(400, 1 / 400))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_few_wild_rows_do_not_decide_the_family(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(100_000, 3)) + 6 * rng.integers(3, size=(100_000, 1))
+    X = X @ [[1, 0.8, 0], [0, 0.6, 0.5], [0, 0, 1]]
+    X[rng.choice(len(X), 20, replace=False)] = 200 * rng.normal(size=(20, 3))
+    model = GaussianMixtureIC(random_state=seed).fit(X)
+    assert model.best_params_ == {"n_components": 4, "covariance_type": "full"}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rare_clusters_are_not_left_under_one_broad_component(seed):
+    sizes = [300_000] * 3 + [180, 120, 60]
+    means = 15 * np.r_[np.eye(3), -np.eye(3)].repeat(sizes, axis=0)
+    X = means + np.random.default_rng(seed).normal(size=means.shape)
+    model = GaussianMixtureIC(random_state=seed).fit(X)
+    assert np.sort(model.weights_) * len(X) == pytest.approx(sorted(sizes), abs=1)
+    assert np.argmin(model.results_["bic"]) == model.best_index_

@@ -6,7 +6,7 @@ from sklearn.datasets import load_digits
 from sklearn.metrics import adjusted_rand_score
 
 from fastgmm import GaussianMixture
-from tests.helpers import every_family, fit_quietly
+from tests.helpers import every_family, fit_quietly, punctured
 
 
 @pytest.mark.parametrize("family", ["full", "tied", "diag"])
@@ -65,3 +65,25 @@ def test_a_flag_that_follows_the_groups_leaves_covariances_positive_definite(fam
         model = GaussianMixture(3, covariance_type=family, random_state=seed)
         fit_quietly(model, X, sample_weight=rng.integers(1, 4, 20))
         assert model.reg_covar_.min() > 1e-12
+
+
+@pytest.mark.parametrize("family", ["full", "tied", "diag"])
+@pytest.mark.parametrize(("share", "unit"), [(0.3, 1), (1e-3, 1), (3e-4, 1e4), (1e-4, 1e-4)])
+@pytest.mark.parametrize("gaps", [0, 0.02])
+def test_a_flag_of_any_rarity_and_unit_leaves_three_clusters_alone(family, share, unit, gaps):
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        groups = rng.integers(3, size=100_000)
+        flags = rng.random(len(groups)) < share
+        X = np.c_[rng.normal(size=(len(groups), 2)) + 6 * groups[:, None], unit * flags]
+        model = GaussianMixture(3, covariance_type=family, missing="marginalize", random_state=seed)
+        fit_quietly(model, punctured(X, gaps, seed + 10))
+        assert adjusted_rand_score(model.predict(X[:5000]), groups[:5000]) > 0.98
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_table_of_counts_collapses_no_more_than_its_rows(seed):
+    rng = np.random.default_rng(seed)
+    values, counts = np.unique(rng.poisson(rng.choice([1, 9], 100_000)), return_counts=True)
+    model = GaussianMixture(3, random_state=seed).fit(values[:, None], sample_weight=counts)
+    assert model.covariances_.min() > 1 / 12
