@@ -8,7 +8,15 @@ import numpy as np
 from sklearn.mixture import GaussianMixture as ScikitLearnMixture
 
 from benchmarks.dashboard.measure import best_time, print_header, print_row, timed
-from benchmarks.dashboard.shapes import SCALE, SEPARATIONS, SHAPES, Shape, clusters, photograph
+from benchmarks.dashboard.shapes import (
+    SCALE,
+    SEPARATIONS,
+    SHAPES,
+    Shape,
+    clusters,
+    patches,
+    photograph,
+)
 from fastgmm import GaussianMixture, GaussianMixtureIC
 
 SEEDS = range(10 if SCALE >= 1 else 1)
@@ -41,6 +49,7 @@ def fits():
             X = clusters(shape, separation, extra_rows=HELD_OUT)[0]
             leads += default_fit(f"{shape}, {separation}", X, shape.k, shape.family)
     leads += default_fit("a photograph's pixels, K=16, full", photograph(), 16, "full")
+    leads += default_fit("100k of its 8 x 8 patches, K=10, full", patches(130_000), 10, "full")
     if (path := PUBLIC_DATA / "anuran_mfcc.csv").exists():
         X = np.loadtxt(path, delimiter=",", skiprows=1, usecols=range(22))
         X = np.random.default_rng(0).permutation(X)

@@ -85,3 +85,14 @@ def photograph(seed=0):
     pixels = rng.permutation(load_sample_image("china.jpg").reshape(-1, 3))
     pixels = pixels[: max(int(len(pixels) * SCALE), 5000)]
     return pixels + rng.uniform(-0.5, 0.5, pixels.shape)
+
+
+def patches(n, side=8):
+    """Return squares of the photograph's grey levels, whose columns are strongly correlated."""
+    from sklearn.datasets import load_sample_image
+    from sklearn.feature_extraction.image import extract_patches_2d
+
+    grey = load_sample_image("china.jpg").mean(axis=2)
+    grey += np.random.default_rng(0).uniform(-0.5, 0.5, grey.shape)
+    n = max(int(n * SCALE), 2000)
+    return extract_patches_2d(grey, (side, side), max_patches=n, random_state=0).reshape(n, -1)
