@@ -20,30 +20,32 @@ def _pooled(statistics: Statistics) -> Statistics:
     return statistics._replace(family=TIED, scatters=statistics.scatters.sum(1, keepdims=True))
 
 
-def _expected_scores(statistics: Statistics, ridge: Ridge) -> tuple[float, float]:
-    """Forecast a fresh row's likelihood under the matrices' diagonals, and under them whole."""
+def _expected_scores(statistics: Statistics, ridge: Ridge) -> np.ndarray:
+    """Forecast a fresh row's likelihood, (2, B): under the diagonals, and the whole matrices."""
     covariances, d = estimate(statistics, ridge).covariances, statistics.means.shape[2]
-    rows = statistics.masses[0] / statistics.row_weight
-    plain = -0.5 * np.log(diagonals(covariances[0])).sum(axis=1)
-    whole = np.log(diagonals(factorise(statistics.family, covariances)[0][0])).sum(axis=1)
+    rows = statistics.masses / statistics.row_weight
+    plain = -0.5 * np.log(diagonals(covariances)).sum(axis=2)
+    whole = np.log(diagonals(factorise(statistics.family, covariances)[0])).sum(axis=2)
     whole -= d * (d - 1) / 2 / np.maximum(rows - d - 2, 1)  # what fitting the correlations overfits
     whole = np.where((rows > 2 * d + 4) & np.isfinite(whole), whole, plain)
-    return float(rows @ plain / rows.sum()), float(rows @ whole / rows.sum())
+    return (np.stack([plain, whole]) * rows).sum(axis=2) / rows.sum(axis=1)
 
 
-def apt_family(partition: Statistics, ridge: Ridge) -> Family:
-    """Return the family that a full or tied partition bears out: DIAG, unless it is far behind."""
-    plain, own = _expected_scores(partition, ridge)
-    shared = own if partition.family is TIED else _expected_scores(_pooled(partition), ridge)[1]
-    if not max(own, shared) > plain + _STRONG:
-        return DIAG
-    return FULL if own > shared else TIED
+def apt_families(partitions: Statistics, ridge: Ridge) -> list[Family]:
+    """Return the family that each full or tied partition bears out: DIAG, unless far behind."""
+    plain, own = _expected_scores(partitions, ridge)
+    shared = own if partitions.family is TIED else _expected_scores(_pooled(partitions), ridge)[1]
+    choices = (np.maximum(own, shared) > plain + _STRONG) * (1 + (own > shared))
+    return [(DIAG, TIED, FULL)[choice] for choice in choices.tolist()]
 
 
 def whitened_starts(
     sample: Table, partition: Statistics, seeds: np.ndarray, ridge: Ridge
 ) -> Mixture | None:
-    """Return tied models from k-means in coordinates in which the sample is uncorrelated."""
+    """Return tied models from k-means in coordinates in which the rows are uncorrelated.
+
+    There is one ``partition`` of the rows, or one for each of the (B, K, D) seeds.
+    """
     overall = estimate(_pooled(partition).joined(), ridge)
     factors, sound = factorise(TIED, overall.covariances)
     if not sound:

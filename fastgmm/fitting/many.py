@@ -13,6 +13,7 @@ import numpy as np
 from fastgmm.data.groups import Groups
 from fastgmm.data.passes import accumulate
 from fastgmm.fitting import moves, starts
+from fastgmm.fitting.correlation import apt_families, whitened_starts
 from fastgmm.fitting.degeneracy import inspect, thin_directions
 from fastgmm.fitting.em import Pace, Run, run_each
 from fastgmm.fitting.finishing import final_pace, revised
@@ -25,10 +26,11 @@ from fastgmm.fitting.scales import (
 )
 from fastgmm.fitting.settings import Settings
 from fastgmm.kernels.estimation import STARVED
+from fastgmm.model.families import DIAG
 from fastgmm.model.mixture import Mixture, Ridge, estimate
 from fastgmm.model.statistics import Statistics
 
-_STARTS = 3
+_STARTS, _WHITENED_STARTS = 3, 4
 _RACE_ITERATIONS, _BREATH_ITERATIONS, _BRIEF_ITERATIONS = 12, 8, 3
 _NEGLIGIBLE_NATS = 0.01  # per parameter
 
@@ -94,14 +96,45 @@ class _Search:
         means = self._points[owners[:, None], chosen]
         means[::_STARTS] = starts.kmeans(self._groups, means[::_STARTS].copy(), self._unit, 3, 0)
         statistics = starts.partition(self._groups.select(owners), self._family, means, self._unit)
-        scales = within_each(statistics.select(np.arange(n_groups) * _STARTS), self._groups.dtype)
-        self._scales = scales.at_least(self._least_floor)
+        firsts = statistics.select(np.arange(n_groups) * _STARTS)
+        self._scales = within_each(firsts, self._groups.dtype).at_least(self._least_floor)
         candidates = estimate(statistics, _some(self._scales, owners).ridge)
         mixture, scores = self._compete(candidates, owners, _RACE_ITERATIONS)
         scores = scores.reshape(n_groups, _STARTS)
         self._best = mixture.select(np.arange(n_groups) * _STARTS + scores.argmax(axis=1))
         self._scores = scores.max(axis=1)
+        if not self._family.diagonal and self._k > 1:
+            self._race_whitened(firsts)
         return ~(scores.min(axis=1) > self._scores - self._negligible)
+
+    def _race_whitened(self, partitions: Statistics) -> None:
+        """Race more starts, as tied models, in the groups whose columns are correlated."""
+        families = apt_families(partitions, self._scales.ridge)
+        if not len(groups := np.flatnonzero([family is not DIAG for family in families])):
+            return
+        owners = groups.repeat(_WHITENED_STARTS)
+        ridge = _some(self._scales, owners).ridge
+        weights = None if self._weights is None else self._weights[groups]
+        chosen = starts.choose_spread(
+            self._points[groups], weights, self._k, _WHITENED_STARTS, self._rng
+        )
+        seeds, rows = self._points[owners[:, None], chosen], self._groups.select(owners)
+        if (tied := whitened_starts(rows, partitions.select(owners), seeds, ridge)) is not None:
+            tied, scores = self._compete(tied, owners, _RACE_ITERATIONS)
+            leaders = scores.reshape(len(groups), -1).argmax(axis=1) + np.arange(
+                0, len(owners), _WHITENED_STARTS
+            )
+            self._offer(tied.select(leaders).relax(self._family), groups, _RACE_ITERATIONS)
+
+    def _offer(self, start: Mixture, owners: np.ndarray, max_iter: int) -> np.ndarray:
+        """Run EM from one start for each of some groups, and return those that keep the result."""
+        mixture, scores = self._compete(start, owners, max_iter)
+        gained = scores > self._scores[owners] + self._negligible[owners]
+        owners = owners[gained]
+        self._scores[owners] = scores[gained]
+        for target, own in zip(self._best.arrays, mixture.arrays, strict=True):
+            target[owners] = own[gained]
+        return owners
 
     def breathe(self, unsettled: np.ndarray) -> None:
         """Split every component and merge again, for as long as a group gains by it."""
@@ -113,12 +146,7 @@ class _Search:
             larger = moves.split(self._best.select(owners), parents, self._unit, self._rng)
             larger, _ = self._compete(larger, owners, _BREATH_ITERATIONS, patience=k)
             merged = moves.merge(larger, k, self._unit, self._groups)
-            mixture, scores = self._compete(merged, owners, _BREATH_ITERATIONS)
-            gained = scores > self._scores[owners] + self._negligible[owners]
-            owners = owners[gained]
-            self._scores[owners] = scores[gained]
-            for target, own in zip(self._best.arrays, mixture.arrays, strict=True):
-                target[owners] = own[gained]
+            owners = self._offer(merged, owners, _BREATH_ITERATIONS)
 
     def _compete(
         self, start: Mixture, owners: np.ndarray, max_iter: int, patience: int = 1

@@ -14,7 +14,7 @@ from fastgmm.data.shortlist import Picked
 from fastgmm.data.source import Source
 from fastgmm.data.table import Table
 from fastgmm.fitting import moves, starts
-from fastgmm.fitting.correlation import apt_family, whitened_starts
+from fastgmm.fitting.correlation import apt_families, whitened_starts
 from fastgmm.fitting.degeneracy import AMPLE_ROWS, Referee
 from fastgmm.fitting.em import Pace, Run, run_em
 from fastgmm.fitting.guide import Guide
@@ -138,7 +138,7 @@ class Search:
             return None
         if partition.family.diagonal:
             partition = starts.partition(self.sample, FULL, self._first_means, self._spread)
-        self._apt = apt_family(partition, self.scales.ridge)
+        (self._apt,) = apt_families(partition, self.scales.ridge)
         self._use(self.sample)
         return None if self._apt is DIAG else partition
 

@@ -7,7 +7,7 @@ from sklearn.feature_extraction.image import extract_patches_2d
 from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture as ScikitLearnMixture
 
-from fastgmm import GaussianMixture
+from fastgmm import GaussianMixture, fit_groups
 from tests.helpers import both_dtypes, fit_quietly
 
 
@@ -37,6 +37,15 @@ def test_common_factors_do_not_hide_the_clusters(family, n, d, dtype):
 def test_clusters_with_factors_of_their_own_are_told_apart(seed):
     X, labels = with_factors(50_000, 30, 8, seed, shared=False)
     assert adjusted_rand_score(GaussianMixture(8, random_state=seed).fit_predict(X), labels) > 0.99
+
+
+@pytest.mark.parametrize("family", ["full", "tied"])
+def test_groups_that_share_their_passes_find_them_too(family):
+    tables, labels = zip(*(with_factors(2000, 16, 3, seed) for seed in range(20)), strict=True)
+    template = GaussianMixture(3, covariance_type=family, random_state=0)
+    fits = fit_groups(template, np.concatenate(tables), np.arange(20).repeat(2000))
+    scores = [adjusted_rand_score(fits[g].predict(tables[g]), labels[g]) for g in range(20)]
+    assert np.sort(scores)[1] > 0.95
 
 
 def test_image_patches_are_fitted_as_well_as_by_scikit_learn():
