@@ -38,6 +38,12 @@ def _choose_with_scikit_learn(X):
     return min(models, key=lambda model: model.bic(X))
 
 
+def _distances_with_numpy(model, X):
+    pairs = zip(model.means_, model.precisions_cholesky_, strict=True)
+    whitened = ((X - mean) @ root for mean, root in pairs)
+    return np.column_stack([np.einsum("ij,ij->i", rows, rows) for rows in whitened])
+
+
 def calls():
     """Time each call on 200 and on 500,000 rows of 16 columns, with K=16."""
     import pandas as pd
@@ -64,7 +70,11 @@ def calls():
         row(f"`{name}`", "one warm iteration of it", make_calls=pairs(stepping.fit, own))
     online = GaussianMixture(MEDIUM.k, means_init=means).fit(X)
     row("`partial_fit`", "the same", make_calls=pairs(stepping.fit, online.partial_fit))
-    row("`annotate`", "its `predict_proba`", make_calls=pairs(peer.predict_proba, ours.annotate))
+    for name in "annotate", "icl", "mean_gradient":
+        each = pairs(peer.predict_proba, getattr(ours, name))
+        row(f"`{name}`", "its `predict_proba`", make_calls=each)
+    distances = pairs(partial(_distances_with_numpy, peer), ours.mahalanobis)
+    row("`mahalanobis`", "NumPy", make_calls=distances)
     imputer = timed(partial(IterativeImputer().fit, punctured(X[:5000], 0.05)))[1]
     holed = pairs(imputer.transform, ours.impute, partial(punctured, share=0.05))
     row("`impute`, 5% missing", "`IterativeImputer`", make_calls=holed)
