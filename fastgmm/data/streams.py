@@ -72,7 +72,7 @@ class Stream(Local):
         super().__init__(head, columns, request)
         if first is None:
             self.names = request.names
-        elif isinstance(head, np.ndarray):  # frames that follow still go by name
+        elif isinstance(head, np.ndarray | list | tuple):  # frames that follow still go by name
             self._columns = request.names
 
     def _read(self) -> Iterator[Any]:

@@ -24,7 +24,7 @@ from fastgmm.kernels.pacing import (
     TOTAL_WEIGHT,
     pace_kernel,
 )
-from fastgmm.model.mixture import Densities, Mixture, Ridge, factorise
+from fastgmm.model.mixture import Densities, Mixture, Ridge, factorise, log_weights
 from fastgmm.model.rules import Rule
 from fastgmm.model.statistics import Statistics
 
@@ -99,19 +99,29 @@ class _Loop:
         self._judge = unchecked(pace_kernel())
         self._rules = _NOISE[source.dtype], pace.forecast, pace.accelerate
 
+    def _factorise(self, mixture: Mixture) -> tuple[Densities, bool]:
+        if self.source.coverage is not None:
+            # A merge or momentum can all but undo the relative ridge, which solving gaps needs.
+            mixture = mixture.widened(self.rule.ridge.relative)
+        factors, sound = factorise(mixture.family, mixture.covariances, self.source.threads)
+        return Densities(
+            mixture.family, log_weights(mixture.weights), mixture.means, factors
+        ), sound
+
     def _next_point(self) -> Densities:
         """Return the densities with momentum, or without where it broke a covariance."""
-        ahead, threads = self._ahead, self.source.threads
-        if not (self._pace.accelerate and self.history):
-            return self.mixture.densities(threads)
-        factors, sound = factorise(ahead.family, ahead.covariances, threads)
+        has_momentum = self._pace.accelerate and self.history
+        densities, sound = self._factorise(self._ahead if has_momentum else self.mixture)
         if sound:
-            return Densities(ahead.family, np.log(ahead.weights), ahead.means, factors)
-        broken = np.isnan(factors).any(axis=(1, 2, 3))
-        for target, own in zip(ahead.arrays, self.mixture.arrays, strict=True):
-            target[broken] = own[broken]
-        self.states[broken, AGE] = 1
-        return ahead.densities(threads)
+            return densities
+        point = self.mixture = self.mixture.mended(self.rule.ridge.relative)
+        if has_momentum:
+            point, broken = self._ahead, np.isnan(densities.factors).any(axis=(1, 2, 3))
+            for target, own in zip(point.arrays, self.mixture.arrays, strict=True):
+                target[broken] = own[broken]
+            self.states[broken, AGE] = 1
+        densities, sound = self._factorise(point)
+        return densities if sound else point.densities()  # which raises the error
 
     def iterate(self, statistics: Statistics | None = None) -> None:
         """Make a pass, unless its statistics are known already, and update the models."""

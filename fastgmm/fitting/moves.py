@@ -1,4 +1,4 @@
-"""Moves that change the number of components, worked out from the parameters alone."""
+"""Moves that change the number of components, worked out without a pass."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from fastgmm.data.table import Table
 from fastgmm.model.families import DIAG, Family, diagonals
 from fastgmm.model.mixture import Densities, Mixture, factorise
 
-_NEIGHBOURS = 5  # the components with which each may be merged
+_PARTNERS = 6  # the components with which each may be merged
 _PAIR_VALUES = 2**18  # in the covariances of the pairs that are costed at once
 _KERNEL_VALUES = 2**14  # distances over fewer are not worth setting up a pass for
 _SPLIT_DISTANCE = 0.75  # from the parent's mean, in standard deviations
@@ -88,6 +88,16 @@ def insert(mixture: Mixture, points: np.ndarray, weight: float) -> Mixture:
     return result
 
 
+def insert_around(mixture: Mixture, rows: Table, weight: float, variances: np.ndarray) -> Mixture:
+    """Return one model with a light component added, which is wide enough for all of some rows."""
+    centre = mixture.means[0, mixture.weights.argmax()]
+    result, family = insert(mixture, centre[None], weight), mixture.family
+    reach = np.fmax.reduce(np.abs(rows.read(0, rows.n_rows, rows.dtype) - centre), initial=0)
+    widths = variances + np.square(np.minimum(reach, 1e150)) / rows.n_rows
+    result.covariances[0, -1] = family.constrain(family.from_variances(widths))
+    return result
+
+
 def _distances(points: np.ndarray, table: Table) -> np.ndarray:
     """Return the squared distances among each of B sets of points, (B, K, D) to (B, K, K)."""
     _, k, d = points.shape
@@ -104,15 +114,21 @@ def _distances(points: np.ndarray, table: Table) -> np.ndarray:
     return np.stack(found)
 
 
-def _neighbours(means: np.ndarray, variances: np.ndarray, table: Table) -> np.ndarray:
-    """Return the (B, K, M) components whose means are nearest to each one's."""
-    n_models, k, _ = means.shape
-    if k - 1 <= _NEIGHBOURS:
+def _partners(mixture: Mixture, variances: np.ndarray, table: Table) -> np.ndarray:
+    """Return the (B, K, M) components with which each may be merged.
+
+    They are the nearest, and the lightest, since groups of outliers lie far from each other.
+    """
+    means, (n_models, k) = mixture.means, mixture.weights.shape
+    if k - 1 <= _PARTNERS:
         return np.broadcast_to((np.arange(k)[:, None] + np.arange(1, k)) % k, (n_models, k, k - 1))
     middle = np.sort(means, axis=1)[:, k // 2, None]
     distances = _distances(((means - middle) / np.sqrt(variances)).clip(-1e15, 1e15), table)
     distances[:, np.arange(k), np.arange(k)] = np.inf
-    return np.sort(distances.argpartition(_NEIGHBOURS - 1, axis=2)[..., :_NEIGHBOURS])
+    light = mixture.weights.argsort(axis=1)
+    lightest = np.where(np.arange(k) == light[:, :1], light[:, 1:2], light[:, :1])
+    np.put_along_axis(distances, lightest[..., None], -1.0, axis=2)
+    return np.sort(distances.argpartition(_PARTNERS - 1, axis=2)[..., :_PARTNERS])
 
 
 def _joined(a: Mixture, b: Mixture) -> Mixture:
@@ -160,7 +176,7 @@ def merge(mixture: Mixture, k: int, variances: np.ndarray, table: Table) -> Mixt
     """Reduce each model to ``k`` components, by merging the pairs that it will miss least."""
     models = np.arange(len(mixture.weights))[:, None]
     while (excess := mixture.weights.shape[1] - k) > 0:
-        partners = _neighbours(mixture.means, variances, table)
+        partners = _partners(mixture, variances, table)
         costs = _merge_costs(mixture, partners).reshape(len(models), -1)
         # Disjoint pairs from among the cheapest; the rest wait, since a merge changes their costs.
         chosen = []

@@ -24,6 +24,8 @@ _TOGETHER = 0.3  # the share of their rows that the columns of one block have in
 _MOST_COPIES = 4  # of a row in the blocks, on average; the rarest columns are served first
 _ITERATIONS, _NEGLIGIBLE_NATS = 30, 0.05
 _ROWS_FOR_A_MEAN, _ROWS_FOR_A_SPREAD = 3, 8  # and for the latter, two more for each column
+_LEAST_LEFT = 0.1  # of a variance, that slopes from too few rows leave unexplained
+_GAPPY_ROW = 0.1  # of a complete one
 
 
 class Block(NamedTuple):
@@ -33,6 +35,7 @@ class Block(NamedTuple):
     table: Table
     rounding: np.ndarray  # of those columns
     left_out: float  # the share of such rows that the table lacks
+    complete: float  # the share of its rows that have all of these columns and the common ones
 
     def chance_gain(self, mixture: Mixture) -> float:
         """Return more than a model that is right for all rows can gain on these, in nats."""
@@ -50,6 +53,7 @@ def find_blocks(source: Source) -> list[Block]:
     assert source.coverage is not None
     seen, blocks = ~np.isnan(rows[:, rare]), []
     counts, room = seen.sum(axis=0), _MOST_COPIES * len(rows)
+    has_common = ~np.isnan(np.delete(rows, rare, axis=1)).any(axis=1)
     waiting = counts >= _ROWS_FOR_A_MEAN
     for j in range(len(rare)):
         if waiting[j] and room > 0:
@@ -60,7 +64,8 @@ def find_blocks(source: Source) -> list[Block]:
             values = source.with_rows(rows[own][:, rare[members]], None)
             left_out = max(1 - counts[j] / (source.coverage.shares[rare[j]] * source.n_weighted), 0)
             rounding = rounding_variances(values, 1, uniform=False)
-            blocks.append(Block(rare[members], table, rounding, left_out))
+            complete = (seen[own][:, members].all(axis=1) & has_common[own]).mean()
+            blocks.append(Block(rare[members], table, rounding, left_out, complete))
             waiting, room = waiting & ~members, room - table.n_rows
     return blocks[::-1]
 
@@ -90,10 +95,19 @@ class _Regression(Rule):
         if not family.diagonal:
             rest = np.setdiff1d(np.arange(d), rare)
             slopes = _slopes(covariances, rare, rest)
-            has_slopes = masses >= _ROWS_FOR_A_SPREAD + 2 * d
+            # Slopes can fit a few complete rows exactly, unless far more rows hold them back.
+            has_slopes = (
+                masses * max(self._block.complete, _GAPPY_ROW) >= _ROWS_FOR_A_SPREAD + 2 * d
+            )
             slopes[has_slopes] = _slopes(measured[has_slopes], rare, rest)
             targets += (slopes @ (means - found.means[0])[:, rest, None])[..., 0]
-            self._set_spread(covariances, measured, slopes, has_spread, rest)
+            residuals = np.zeros((len(slopes), len(rare), d))
+            residuals[..., rare], residuals[..., rest] = np.eye(len(rare)), -slopes
+            spreads = residuals @ measured @ residuals.swapaxes(1, 2)
+            # Slopes that too few rows support must not be followed into a collapse.
+            is_modest = diagonals(spreads) > _LEAST_LEFT * diagonals(measured)[:, rare]
+            chosen = has_slopes | (has_spread & is_modest.all(axis=1))
+            self._set_regressions(covariances, chosen, slopes[chosen], spreads[chosen], rest)
         elif not family.isotropic:  # whose variance the other columns settle
             variances = np.maximum(measured[has_spread][:, rare, 0], self._block.rounding)
             diagonals(covariances)[np.ix_(has_spread, rare)] = variances
@@ -101,19 +115,16 @@ class _Regression(Rule):
         means[np.ix_(has_mean, rare)] = targets[has_mean]
         return result, statistics.log_likelihood
 
-    def _set_spread(
+    def _set_regressions(
         self,
         covariances: np.ndarray,
-        measured: np.ndarray,
-        slopes: np.ndarray,
         chosen: np.ndarray,
+        slopes: np.ndarray,
+        spread: np.ndarray,
         rest: np.ndarray,
     ) -> None:
-        """Give some matrices the slopes, and the spread about them that was measured."""
-        rare, slopes = self._block.columns, slopes[chosen]
-        residuals = np.zeros((len(slopes), len(rare), covariances.shape[1]))
-        residuals[..., rare], residuals[..., rest] = np.eye(len(rare)), -slopes
-        spread = residuals @ measured[chosen] @ residuals.swapaxes(1, 2)
+        """Give some matrices these slopes and this spread about them, and keep their marginals."""
+        rare = self._block.columns
         lacking = np.maximum(self._block.rounding - diagonals(spread), 0)
         spread += lacking[..., None] * np.eye(len(rare))
         cross = slopes @ covariances[np.ix_(chosen, rest, rest)]

@@ -57,20 +57,16 @@ def rows_to_settle(source: Source, family: Family, k: int) -> int:
 
 
 def sample_with(
-    source: Source, own: Picked, size: int, rng: np.random.Generator, magnify: bool = False
+    source: Source, sets: list[Picked], size: int, rng: np.random.Generator, magnify: bool = False
 ) -> tuple[Table, Table]:
-    """Return a sample that includes some rows, and those alone.
+    """Return a sample that includes some sets of rows, and the last of those alone.
 
     They are weighted to their true share, or with ``magnify`` each like any other row.
     """
-    drawn = source.draw(size, rng)
-    weights = np.ones(len(drawn.rows)) if drawn.weights is None else drawn.weights
-    own_weights = np.ones(len(own.rows)) if own.weights is None else own.weights
-    own_weights = own_weights * (
-        1 / own_weights.mean() if magnify else weights.sum() / source.total_weight
-    )
-    # Of a row that is in both, `unique` keeps the first mention.
-    _, first = np.unique(np.concatenate([own.positions, drawn.positions]), return_index=True)
-    rows = np.concatenate([own.rows, drawn.rows])[first]
-    weights = np.concatenate([own_weights, weights])[first]
-    return source.with_rows(rows, weights), source.with_rows(own.rows, own_weights)
+    parts = [*sets, source.draw(size, rng)]
+    *own, drawn = (np.ones(len(p.rows)) if p.weights is None else p.weights for p in parts)
+    own = [w * (1 / w.mean() if magnify else drawn.sum() / source.total_weight) for w in own]
+    # Of a row that is in several, `unique` keeps the first mention.
+    _, first = np.unique(np.concatenate([p.positions for p in parts]), return_index=True)
+    rows, weights = np.concatenate([p.rows for p in parts]), np.concatenate([*own, drawn])
+    return source.with_rows(rows[first], weights[first]), source.with_rows(sets[-1].rows, own[-1])

@@ -30,6 +30,11 @@ class Scales(NamedTuple):
             self.variances, Ridge(np.maximum(self.ridge.floor, floor), self.ridge.relative)
         )
 
+    def at_most(self, variances: np.ndarray) -> "Scales":
+        """Return these scales with variances no higher than those given, and a floor to match."""
+        floor = np.minimum(self.ridge.floor, FLOOR_SHARE * variances)
+        return Scales(np.minimum(self.variances, variances), Ridge(floor, self.ridge.relative))
+
 
 def per_iteration(ridge: Ridge, source: Source) -> Ridge:
     """Return what an iteration must add for variances to settle an automatic ridge higher.
@@ -222,7 +227,9 @@ def within_each(statistics: Statistics, dtype: np.dtype, source: Source | None =
     tightest = variances.min(axis=1, where=live, initial=np.inf)
     floor = np.minimum(FLOOR_SHARE * typical, _TIGHTEST_SHARE * tightest)
     # Enough to keep a covariance positive definite after rounding to the working precision.
-    relative = math.sqrt(len(columns)) * max(4 * epsilon, 1e-14)
+    # Gaps are solved through the precision matrix, which needs more digits.
+    has_gaps = source is not None and source.coverage is not None
+    relative = math.sqrt(len(columns)) * max(4 * epsilon, 1e-10 if has_gaps else 1e-14)
     floor *= _unexplained_shares(statistics, relative)
     if family.isotropic:
         counted = ~constant | constant.all(axis=1, keepdims=True)

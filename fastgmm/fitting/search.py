@@ -18,7 +18,7 @@ from fastgmm.fitting.correlation import apt_families, whitened_starts
 from fastgmm.fitting.degeneracy import AMPLE_ROWS, Referee
 from fastgmm.fitting.em import Pace, Run, run_em
 from fastgmm.fitting.guide import Guide
-from fastgmm.fitting.outliers import Look, look_at
+from fastgmm.fitting.outliers import Look, look_at, outliers_in
 from fastgmm.fitting.progress import Monitor
 from fastgmm.fitting.samples import ROWS_PER_PARAMETER, sample_sizes, sample_with
 from fastgmm.fitting.scales import (
@@ -30,13 +30,14 @@ from fastgmm.fitting.scales import (
     within_components,
 )
 from fastgmm.fitting.settings import Settings
-from fastgmm.model.families import DIAG, FULL, TIED, Family
+from fastgmm.model.families import DIAG, FULL, TIED, Family, diagonals
 from fastgmm.model.mixture import Mixture, estimate
 from fastgmm.model.rules import Rule
 from fastgmm.model.statistics import Statistics
 
-_MOST_STARTS, _MOST_VARIANTS = 10, 3
+_MOST_STARTS, _MOST_VARIANTS, _MOST_SWEEPS = 10, 3, 3
 _RACE_ITERATIONS, _BREATH_ITERATIONS, _LEADER_ITERATIONS = 12, 8, 30
+_MOST_INFLATION = 10  # of a variance within components, over that of the bulk of the rows
 _OVERLAP_ENTROPY = 0.1  # per row
 _GUIDED_STEPS = 6, 18  # at least and at most, after each pass
 # Effort is counted in arithmetic, never in time, so that a seed always gives the same model.
@@ -68,6 +69,7 @@ class Search:
         self.may_stand_in = True  # whether simpler matrices may replace full ones on small samples
         self._apt = DIAG  # the family that does; any other means that columns are correlated
         self._settled = self._k == 1
+        self._adopted: list[Picked] = []
         self._last_look: tuple[Run, Look] | None = None
 
     def run(self) -> None:
@@ -118,6 +120,7 @@ class Search:
         scores = self.compete(candidates)
         if correlated is not None:
             self._race_whitened(correlated)
+        self._sweep_up_outliers()
         agreeing = int(np.count_nonzero(scores > self.score - self._negligible))
         self._settled |= self._is_whole and agreeing > _MOST_STARTS // 2
 
@@ -128,6 +131,8 @@ class Search:
         """Share out the sample among each set of means, and take the scales from the first."""
         statistics = starts.partition(self.sample, self._family, means, self._spread)
         scales = within_components(statistics.select(slice(1)), self.sample.dtype, self.sample)
+        # Wild cells that k-means left inside a cluster inflate those, but not the spread.
+        scales = scales.at_most(_MOST_INFLATION * np.square(self._spread))
         # With rounding error as the floor, EM is not drawn to the values of a rounded column.
         self.scales = scales.at_least(self.rounding)
         return statistics
@@ -245,14 +250,17 @@ class Search:
 
     def adopt(self, rows: Picked) -> bool:
         """Try new components among outlying rows, and say whether that gave a better model."""
-        return self._adopt_in(*sample_with(self._source, rows, self.sample.n_rows, self._rng))
+        self._adopted.append(rows)  # the earlier ones stay, or they would lose their components
+        return self._adopt_in(
+            *sample_with(self._source, self._adopted, self.sample.n_rows, self._rng)
+        )
 
-    def adopt_magnified(self, sample: Table, magnified: Table, rare: Table) -> None:
+    def adopt_magnified(self, rows: Picked, sample: Table, magnified: Table, rare: Table) -> None:
         """Search where rare rows weigh as much as others, and judge the result at their share.
 
         At their share, a sample's noise offers a spare component more than they do.
         """
-        before = self.handover()
+        self._adopted, before = [rows], self.handover()
         if not self._adopt_in(magnified, rare):
             self.breathe(least_rounds=1)
         rivals = Mixture.concatenate([before, self.handover()])
@@ -263,10 +271,22 @@ class Search:
         start = self.handover()
         self.move_to(sample)
         before = self.best
+        self._sweep_up_outliers()
         self.offer_larger(self._inhale(self._insert_among(start, outliers, min(self._k, 4))))
         if self.best is not before:  # the other components must now share their rows anew
             self.breathe(least_rounds=1)
         return self.best is not before
+
+    def _sweep_up_outliers(self) -> None:
+        """Try one broad component for all of them, as wild cells in many columns need."""
+        for _ in range(0 if self._family.shared or self._k == 1 else _MOST_SWEEPS):
+            mixture = self.best.mixture
+            if (rows := outliers_in(self.sample, mixture, self.best.likelihoods[0])) is None:
+                return
+            share = rows.total_weight / self.sample.total_weight
+            larger = moves.insert_around(mixture, rows, share, self.scales.variances)
+            if not self.offer_larger(self._inhale(larger)):
+                return
 
     def _partition_all_rows(self, means: np.ndarray) -> None:
         means = starts.kmeans(self._source, means, self._spread, 18, 1e-4 * self._k)
@@ -334,7 +354,9 @@ class Search:
         if statistics.counts.min() >= AMPLE_ROWS * statistics.row_weight:
             return mixture
         chosen = self.collapses(statistics)[..., None, None]
-        typical = mixture.family.from_variances(self.scales.variances)
+        # A column stays as wide as it was, or a component would let go of its wild cells.
+        variances = np.maximum(diagonals(mixture.covariances), self.scales.variances)
+        typical = mixture.family.from_variances(variances)
         return mixture._replace(covariances=np.where(chosen, typical, mixture.covariances))
 
     def _run(self, start: Mixture, pace: Pace, family: Family | None = None) -> Run:

@@ -136,11 +136,11 @@ def _screen(
         return cuts
 
     def draw(size: int) -> Table:
-        return sample_with(source, rare, size, rng)[0]
+        return sample_with(source, [rare], size, rng)[0]
 
-    samples = draw(sizes[0]), *sample_with(source, rare, sizes[0], rng, magnify=True)
+    samples = draw(sizes[0]), *sample_with(source, [rare], sizes[0], rng, magnify=True)
     for candidate in candidates:
-        candidate.search.adopt_magnified(*samples)
+        candidate.search.adopt_magnified(rare, *samples)
     _share_and_measure(candidates)
     return _narrow(candidates, sizes[1:], draw, monitor)
 

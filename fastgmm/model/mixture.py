@@ -8,8 +8,10 @@ import numpy as np
 from fastgmm.kernels.cholesky import inverse_cholesky, triangular_gram
 from fastgmm.kernels.estimation import estimate_kernel
 from fastgmm.kernels.threads import one_thread
-from fastgmm.model.families import Family
+from fastgmm.model.families import Family, diagonals
 from fastgmm.model.statistics import Statistics
+
+_MOST_MENDING = 1e-3  # of a variance; a matrix that needs more was not broken by rounding
 
 
 class SingularCovarianceError(ValueError):
@@ -136,6 +138,22 @@ class Mixture(NamedTuple):
                 "reg_covar='auto', a larger reg_covar, or fewer components."
             )
         return Densities(self.family, log_weights(self.weights), self.means, factors)
+
+    def widened(self, relative: float | np.ndarray) -> "Mixture":
+        """Return the models with each variance raised by a share of itself, one or (B, C, 1)."""
+        ridge = self.family.from_variances(relative * diagonals(self.covariances))
+        return self._replace(covariances=self.covariances + ridge)
+
+    def mended(self, relative: float) -> "Mixture":
+        """Return the models with ever more of a ridge on the matrices that rounding broke."""
+        mixture = self
+        while 0 < relative < _MOST_MENDING:
+            broken = np.isnan(factorise(self.family, mixture.covariances)[0]).any(axis=(2, 3))
+            if not broken.any():
+                break
+            relative *= 10
+            mixture = mixture.widened(relative * broken[..., None])
+        return mixture
 
 
 def estimate(statistics: Statistics, ridge: Ridge, previous: Mixture | None = None) -> Mixture:

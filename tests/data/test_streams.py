@@ -213,10 +213,11 @@ def test_read_ahead_keeps_order_passes_errors_and_leaves_no_thread():
     assert threading.active_count() <= before
 
 
-def test_frames_after_an_array_are_still_read_by_name():
+@pytest.mark.parametrize("form", [np.asarray, np.ndarray.tolist])
+def test_frames_after_an_array_are_still_read_by_name(form):
     frame = pd.DataFrame(two_groups() * [1, 5], columns=["a", "b"])
     model = GaussianMixture(2, random_state=0).fit(frame)
-    stream = iter([frame[:10].to_numpy(), frame[10:][["b", "a"]]])
+    stream = iter([form(frame[:10].to_numpy()), frame[10:][["b", "a"]]])
     with pytest.warns(UserWarning, match="feature names"):
         assert_allclose(model.score_samples(stream), model.score_samples(frame))
 

@@ -83,3 +83,15 @@ def test_the_choice_of_k_fits_them_too():
     X[300:, 2] = np.nan
     model = GaussianMixtureIC(range(1, 5), missing="marginalize", random_state=0).fit(X)
     assert_allclose(np.sort(model.means_[:, 2]), [0, 12, 24], atol=0.5)
+
+
+@pytest.mark.parametrize("seed", [0, 1, 3, 4, 5, 6, 7])
+def test_few_complete_rows_are_not_fitted_exactly(seed):
+    rng = np.random.default_rng(seed)
+    labels, mixing = rng.integers(3, size=6000), rng.normal(size=(8, 8))
+    mixing *= np.r_[6, 3, [0.3] * 6][:, None]
+    X = 4 * rng.normal(size=(3, 8))[labels] + rng.normal(size=(6000, 8)) @ mixing
+    X, unseen = X[:4000], X[4000:]
+    X[:, :7][rng.random((4000, 7)) < 0.3] = X[80:, 7] = np.nan
+    model = GaussianMixture(3, missing="marginalize", random_state=seed)
+    assert fit_quietly(model, X).score(unseen) > -40

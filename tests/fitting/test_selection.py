@@ -122,3 +122,22 @@ def test_rare_clusters_are_not_left_under_one_broad_component(seed):
     model = GaussianMixtureIC(random_state=seed).fit(X)
     assert np.sort(model.weights_) * len(X) == pytest.approx(sorted(sizes), abs=1)
     assert np.argmin(model.results_["bic"]) == model.best_index_
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_outliers_that_were_adopted_keep_their_components(seed):
+    rng = np.random.default_rng(3)
+    X = rng.normal(size=(40_000, 2)) + 6 * rng.normal(size=(6, 2))[rng.integers(6, size=40_000)]
+    X[[5, 500, 5000], [0, 0, 1]] = 1000
+    model = GaussianMixtureIC(range(1, 9), covariance_type="tied", random_state=seed).fit(X)
+    assert model.covariances_.diagonal().max() < 3
+
+
+@pytest.mark.parametrize("seed", [42, 124])
+def test_a_trial_that_rounding_breaks_does_not_end_the_choice(seed):
+    rng, n = np.random.default_rng(seed), 25_000
+    mixing = rng.normal(size=(5, 5)) * np.r_[6, 3, [0.3] * 3][:, None]
+    X = rng.normal(size=(n, 5)) @ mixing
+    X = np.c_[X, np.zeros(n), (rng.random(n) < 0.002) * rng.lognormal(3, 2, n)].astype(np.float32)
+    model = GaussianMixtureIC(range(1, 5), covariance_type="full", random_state=seed)
+    assert np.isfinite(fit_quietly(model, X).score(X))

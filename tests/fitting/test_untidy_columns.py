@@ -2,11 +2,14 @@
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 from sklearn.datasets import load_digits
 from sklearn.metrics import adjusted_rand_score
 
 from fastgmm import GaussianMixture
-from tests.helpers import every_family, fit_quietly, punctured
+from fastgmm.model.families import FULL
+from fastgmm.model.mixture import Mixture
+from tests.helpers import every_family, fit_quietly, punctured, same_partition
 
 
 @pytest.mark.parametrize("family", ["full", "tied", "diag"])
@@ -87,3 +90,41 @@ def test_a_table_of_counts_collapses_no_more_than_its_rows(seed):
     values, counts = np.unique(rng.poisson(rng.choice([1, 9], 100_000)), return_counts=True)
     model = GaussianMixture(3, random_state=seed).fit(values[:, None], sample_weight=counts)
     assert model.covariances_.min() > 1 / 12
+
+
+def with_wild_cells(X, value, seed):
+    rng = np.random.default_rng(seed)
+    X[rng.integers(len(X), size=20), rng.integers(X.shape[1], size=20)] = value
+    return X
+
+
+@pytest.mark.parametrize("value", [1e9, 1e12])
+@pytest.mark.parametrize("seed", range(3))
+def test_wild_cells_among_gaps_are_set_apart(value, seed):
+    X = with_wild_cells(np.random.default_rng(9).normal(size=(22_000, 9)), value, seed)
+    model = GaussianMixture(3, missing="marginalize", random_state=seed, max_iter=20)
+    fit_quietly(model, punctured(X, 0.05, seed + 10))
+    assert_allclose(model.covariances_[model.weights_.argmax()], np.eye(9), atol=0.1)
+
+
+@pytest.mark.parametrize("family", ["full", "diag", "spherical"])
+@pytest.mark.parametrize("n", [2000, 100_000])
+@pytest.mark.parametrize(("k", "value"), [(3, -9999), (6, 1e9)])
+def test_sentinels_in_many_columns_share_one_spare_component(family, n, k, value):
+    for seed in range(3):
+        groups = np.arange(n) % k
+        X = np.random.default_rng(9).normal(size=(n, 9)) + 14 * np.eye(9)[groups]
+        groups[(with_wild_cells(X, value, seed) == value).any(axis=1)] = k
+        model = fit_quietly(GaussianMixture(k + 1, covariance_type=family, random_state=seed), X)
+        assert same_partition(model.predict(X), groups)
+
+
+def test_only_matrices_that_rounding_broke_are_mended():
+    matrices = np.array([[[[1, 0.5], [0.5, 1]], [[1e8, 1e4 + 1e-9], [1e4 + 1e-9, 1]]]])
+    mixture = Mixture(FULL, np.full((1, 2), 0.5), np.zeros((1, 2, 2)), matrices)
+    mended = mixture.mended(1e-14)
+    assert np.isfinite(mended.densities().factors).all()
+    assert (mended.covariances[0, 0] == matrices[0, 0]).all()
+    assert_allclose(mended.covariances, matrices, rtol=1e-11)
+    with pytest.raises(ValueError, match="ill-defined"):  # a user's own ridge is never raised
+        mixture.mended(0).densities()

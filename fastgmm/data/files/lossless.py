@@ -1,5 +1,6 @@
 """The type of a column of text that is carried along, not fitted."""
 
+import math
 import re
 from decimal import Decimal
 
@@ -20,6 +21,8 @@ def _is_printed_float(cell: str) -> bool:
     digits, value = len(re.sub(r"[eE].*|\D", "", cell).strip("0")), float(cell)
     if digits <= _SAFE_DIGITS:
         return True
+    if not 0 < abs(value) < math.inf:
+        return False
     return Decimal(cell) in (Decimal(f"{value:.{digits - 1}e}"), Decimal(repr(value)))
 
 
