@@ -1,4 +1,4 @@
-"""Finding the rows that a model does not explain: in a sample, and in a pass over all rows."""
+"""Rows that lie apart from the bulk: in a sample, and in a pass over all rows."""
 
 import math
 from typing import NamedTuple
@@ -10,10 +10,13 @@ from fastgmm.data.row_results import evaluate, evaluate_all
 from fastgmm.data.shortlist import Picked
 from fastgmm.data.source import Source
 from fastgmm.data.table import Table
-from fastgmm.model.mixture import Mixture
+from fastgmm.fitting import moves, starts
+from fastgmm.fitting.scales import Scales
+from fastgmm.model.mixture import Mixture, estimate
 from fastgmm.model.statistics import Statistics
 
 _MOST_ROWS = 2048
+_TINY_SHARE = 0.1  # of 1 / K
 
 
 class Look(NamedTuple):
@@ -31,6 +34,10 @@ def _some(picked: Picked, chosen: np.ndarray) -> Picked | None:
     return Picked(positions[chosen], rows[chosen], weights[chosen]) if chosen.any() else None
 
 
+def _rows_of(sample: Table, chosen: np.ndarray) -> Table:
+    return sample.with_rows(*sample.pick(np.flatnonzero(chosen))[1:])
+
+
 def _limit(typical: float, source: Source) -> float:
     """Return the log-density below which no normal tail would reach."""
     rarity = math.log(source.n_weighted) + 5
@@ -40,8 +47,29 @@ def _limit(typical: float, source: Source) -> float:
 def outliers_in(sample: Table, mixture: Mixture, typical: float) -> Table | None:
     """Return a sample's outliers under a model whose mean log-density is ``typical``."""
     values = evaluate("log_densities", mixture.densities(), sample.dtype, sample)
-    found = np.flatnonzero(values < _limit(typical, sample))
-    return sample.with_rows(*sample.pick(found)[1:]) if len(found) else None
+    is_far = values < _limit(typical, sample)
+    return _rows_of(sample, is_far) if is_far.any() else None
+
+
+def tiny_components(mixture: Mixture) -> np.ndarray:
+    """Say which of one model's components have far less than an even share of the rows."""
+    return mixture.weights[0] * mixture.weights.size < _TINY_SHARE
+
+
+def start_on_the_bulk(
+    sample: Table, mixture: Mixture, spread: np.ndarray, scales: Scales, rng: np.random.Generator
+) -> Mixture | None:
+    """Start again with one component for the rows of all tiny ones, which drew k-means' seeds."""
+    is_tiny, k = tiny_components(mixture), mixture.weights.size
+    if mixture.family.shared or np.count_nonzero(is_tiny) < 2:
+        return None
+    is_apart = is_tiny[evaluate("labels", mixture.densities(), sample.dtype, sample)]
+    if not 0 < np.count_nonzero(is_apart) < sample.n_rows - k:
+        return None
+    bulk, rest = (_rows_of(sample, chosen) for chosen in (~is_apart, is_apart))
+    means = starts.kmeans(bulk, starts.spread_seeds(bulk, k - 1, spread, 1, rng), spread, 3, 0)
+    start = estimate(starts.partition(bulk, mixture.family, means, spread), scales.ridge)
+    return moves.insert_around(start, rest, rest.total_weight / bulk.total_weight, scales.variances)
 
 
 def look_at(source: Source, start: Mixture, typical: float, rare_weight: float) -> Look:

@@ -18,7 +18,7 @@ from fastgmm.fitting.correlation import apt_families, whitened_starts
 from fastgmm.fitting.degeneracy import AMPLE_ROWS, Referee
 from fastgmm.fitting.em import Pace, Run, run_em
 from fastgmm.fitting.guide import Guide
-from fastgmm.fitting.outliers import Look, look_at, outliers_in
+from fastgmm.fitting.outliers import Look, look_at, outliers_in, start_on_the_bulk, tiny_components
 from fastgmm.fitting.progress import Monitor
 from fastgmm.fitting.samples import ROWS_PER_PARAMETER, sample_sizes, sample_with
 from fastgmm.fitting.scales import (
@@ -121,8 +121,12 @@ class Search:
         if correlated is not None:
             self._race_whitened(correlated)
         self._sweep_up_outliers()
+        if fresh := start_on_the_bulk(sample, self.best.mixture, spread, self.scales, rng):
+            self.compete(fresh)
         agreeing = int(np.count_nonzero(scores > self.score - self._negligible))
-        self._settled |= self._is_whole and agreeing > _MOST_STARTS // 2
+        # Outliers draw the seeds of every start, whose agreement then proves nothing.
+        is_even = not tiny_components(self.best.mixture).any()
+        self._settled |= self._is_whole and agreeing > _MOST_STARTS // 2 and is_even
 
     def _n_starts(self, family: Family, most: int = _MOST_STARTS) -> int:
         return 1 if self._settled else max(self._affordable(4 * _RACE_ITERATIONS, most, family), 1)

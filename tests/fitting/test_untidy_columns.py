@@ -109,7 +109,7 @@ def test_wild_cells_among_gaps_are_set_apart(value, seed):
 
 @pytest.mark.parametrize("family", ["full", "diag", "spherical"])
 @pytest.mark.parametrize("n", [2000, 100_000])
-@pytest.mark.parametrize(("k", "value"), [(3, -9999), (6, 1e9)])
+@pytest.mark.parametrize(("k", "value"), [(3, -9999), (6, 1e6)])
 def test_sentinels_in_many_columns_share_one_spare_component(family, n, k, value):
     for seed in range(3):
         groups = np.arange(n) % k
