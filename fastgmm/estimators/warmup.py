@@ -22,6 +22,8 @@ def warmup(
     those for missing values are compiled too.
     """
     scatters = {DIAG.scatter} | {checks.family(name).scatter for name in covariance_types}
+    if FULL.scatter in scatters:  # its search races tied models where columns are correlated
+        scatters.add(TIED.scatter)
     names = [
         checks.option("dtypes", np.dtype(dtype).name, ("float64", "float32")) for dtype in dtypes
     ]

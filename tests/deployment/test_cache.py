@@ -135,6 +135,20 @@ def test_after_warmup_nothing_is_built(tmp_path):
     run(tmp_path, body)
 
 
+def test_warming_up_full_covariances_covers_correlated_columns(tmp_path):
+    body = """
+    import fastgmm, numpy
+    from numba.core import event
+    fastgmm.warmup(["float64"], ["full"])
+    rng = numpy.random.default_rng(0)
+    rows = rng.normal(size=(2000, 8)) + 30 * rng.normal(size=(2000, 1))
+    with event.install_recorder("numba:compiler_lock") as builds:
+        fastgmm.GaussianMixture(2, random_state=0).fit(rows)
+    assert not builds.buffer
+    """
+    run(tmp_path, body)
+
+
 def test_only_a_person_at_a_terminal_is_told_of_compilation(tmp_path):
     terminal, device = pty.openpty()
     run(tmp_path, PROBE, options={"stderr": device}, NUMBA_CACHE_DIR=tmp_path / "a")
