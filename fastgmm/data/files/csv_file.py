@@ -142,10 +142,8 @@ class CsvTable(StoredTable):
                     values = parser.parse(cells, describe)
                     cut.numbers[rows, roles[fields]] = values.to_numpy(zero_copy_only=False)
                     if is_open:
-                        has_point = np.asarray(pc.match_substring(cells, "."))
-                        has_decimals[roles[fields[has_point & np.asarray(values.is_valid())]]] = (
-                            True
-                        )
+                        has_point = pc.and_(pc.match_substring(cells, "."), values.is_valid())
+                        has_decimals[roles[fields[np.asarray(has_point)]]] = True
             yield cut, parser.mark or ("." if point_is_usual else None)
             start += len(cut.numbers)
         if point_is_usual is None:
