@@ -10,7 +10,7 @@ from fastgmm.data.passes import accumulate, likelihood_and_entropy
 from fastgmm.data.row_results import evaluate
 from fastgmm.data.source import Request
 from fastgmm.data.table import Table
-from fastgmm.kernels.cholesky import inverse_cholesky
+from fastgmm.kernels.cpu.cholesky import inverse_cholesky
 from fastgmm.model.families import FAMILIES
 from fastgmm.model.mixture import Densities
 

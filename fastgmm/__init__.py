@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fastgmm import plot as plot
-    from fastgmm.data.files.scan import scan as scan
     from fastgmm.data.streams import batches as batches
     from fastgmm.estimators.bayesian_gaussian_mixture import (
         BayesianGaussianMixture as BayesianGaussianMixture,
@@ -25,6 +24,7 @@ if TYPE_CHECKING:
     )
     from fastgmm.estimators.warmup import warmup as warmup
     from fastgmm.fitting.progress import Progress as Progress
+    from fastgmm.io.scan import scan as scan
 
 __version__ = "0.4.0"
 
@@ -42,7 +42,7 @@ _HOMES = {
     "batches": "data.streams",
     "fit_groups": "estimators.fit_groups",
     "load": "estimators.model_files",
-    "scan": "data.files.scan",
+    "scan": "io.scan",
     "warmup": "estimators.warmup",
 }
 __all__ = list(_HOMES)

@@ -134,7 +134,7 @@ def fit(
     from sklearn.exceptions import ConvergenceWarning
 
     from fastgmm.cli.summary import describe, print_summary
-    from fastgmm.data.files.paths import format_of
+    from fastgmm.io.paths import format_of
 
     # Every input has such a name. So has the first file of `-o *.csv`, which is not among them.
     for path in filter(None, [output, checkpoint]):

@@ -38,8 +38,8 @@ def _separator(ctx: click.Context, param: click.Parameter, value: str | None) ->
 
 def _device(ctx: click.Context, param: click.Parameter, value: str) -> str:
     if value != "cpu":
-        from fastgmm.cuda.card import open_card
         from fastgmm.estimators import checks
+        from fastgmm.kernels.cuda.device import open_card
 
         try:
             open_card(checks.device(value))

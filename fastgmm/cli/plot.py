@@ -13,7 +13,7 @@ from fastgmm.cli.columns import column_names
 from fastgmm.cli.errors import SYSTEM_FAULT, Failure
 from fastgmm.cli.messages import tell
 from fastgmm.cli.outputs import Output, require_distinct
-from fastgmm.storage.atomic import replacing
+from fastgmm.io.atomic import replacing
 
 
 def _draw(kind: str, model: Any, files: Any, columns: list[str], weights: str | None) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastgmm.cli.columns import column_names
 from fastgmm.cli.messages import printable
-from fastgmm.data.files.base import abridge
+from fastgmm.io.base import abridge
 from fastgmm.model.families import diagonals
 
 _MOST_COLUMNS, _WIDTH, _RUNNERS_UP = 24, 100, 3

@@ -13,7 +13,7 @@ import pyarrow.parquet
 from tqdm import tqdm
 
 from fastgmm.cli.messages import tell
-from fastgmm.storage.atomic import replacing
+from fastgmm.io.atomic import replacing
 
 _FORMULA = r"^(\s*[=+@-]|[\t\r])"
 _NUMBER = r"^ *[+-]?([0-9][0-9.,]*|[.,][0-9]+)([eE][+-]?[0-9]+)? *$"

@@ -16,7 +16,7 @@ from fastgmm.data.readers import (
     open_array,
     require_matrix,
 )
-from fastgmm.kernels.columns import Columns
+from fastgmm.kernels.cpu.columns import Columns
 
 _FLOATS: dict[str, np.dtype] = {
     "float": FLOAT32,

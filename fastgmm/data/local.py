@@ -11,9 +11,9 @@ import numpy as np
 
 from fastgmm.data import annotations
 from fastgmm.data.partitioned import Job, Partitioned, Tally, Weighted
-from fastgmm.data.read_ahead import read_ahead
 from fastgmm.data.source import ColumnsTask, RowTask, Task, combine, combine_all
 from fastgmm.data.table import Table
+from fastgmm.io.read_ahead import read_ahead
 
 _CHUNKS_AHEAD = 16  # of each thread's per-row results: about one partition of a file
 

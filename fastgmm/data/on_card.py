@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from fastgmm.cuda.card import Card, Memory, open_card
-from fastgmm.cuda.matrix import Matrix, fetch
 from fastgmm.data.frames import open_reader
 from fastgmm.data.readers import FLOAT64, Reader, require_matrix
 from fastgmm.data.weights import Weights
+from fastgmm.kernels.cuda.device import Card, Memory, open_card
+from fastgmm.kernels.cuda.matrix import Matrix, fetch
 
 _CONVERTED_BYTES = 2**25  # on the host, on their way to the card
 _STREAMED_BYTES = 2**27  # in a wave of rows that are not kept

@@ -19,7 +19,7 @@ from fastgmm.data.readers import FLOAT64
 from fastgmm.data.shortlist import Picked, Shortlist, random_keys
 from fastgmm.data.source import Census, Random, Request, Source, Task, combine, combine_all
 from fastgmm.data.table import Table, table_like
-from fastgmm.kernels.threads import thread_counter
+from fastgmm.kernels.runtime.threads import thread_counter
 
 
 class Weighted(NamedTuple):

@@ -16,10 +16,10 @@ from fastgmm.data.shortlist import Picked, Shortlist
 from fastgmm.data.source import Source
 from fastgmm.data.sweeps import begin_sweep, waves
 from fastgmm.data.table import Table
+from fastgmm.kernels.cpu.runner import ThreadedSweep, no_outputs
 from fastgmm.kernels.layout import ENTROPY, HARD, LOG_LIKELIHOOD, POOLED, SOFT
 from fastgmm.kernels.packing import cancellation_kernel
-from fastgmm.kernels.runner import ThreadedSweep, no_outputs
-from fastgmm.kernels.sweep_base import Sweep
+from fastgmm.kernels.sweep import Sweep
 from fastgmm.model.mixture import Densities
 from fastgmm.model.statistics import NO_CUSHION, Statistics
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgmm.kernels.columns import Columns
+from fastgmm.kernels.cpu.columns import Columns
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 

@@ -8,8 +8,8 @@ import numpy as np
 from fastgmm.data.readers import FLOAT64
 from fastgmm.data.sweeps import begin_sweep, waves
 from fastgmm.data.table import Table
+from fastgmm.kernels.cpu.runner import no_outputs
 from fastgmm.kernels.layout import DISTANCES, HARD, LOG_LIKELIHOOD, SOFT, Outputs
-from fastgmm.kernels.runner import no_outputs
 from fastgmm.model.mixture import Densities
 
 Result = Literal[

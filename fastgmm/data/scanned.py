@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from fastgmm.data.files.base import abridge
-from fastgmm.data.files.scan import Scan
 from fastgmm.data.local import Local, Partition
 from fastgmm.data.partitioned import Opener
 from fastgmm.data.source import Request
 from fastgmm.data.table import Table
-from fastgmm.kernels.threads import thread_counter
+from fastgmm.io.base import abridge
+from fastgmm.io.scan import Scan
+from fastgmm.kernels.runtime.threads import thread_counter
 
 
 def _features(scan: Scan, request: Request) -> list[str]:

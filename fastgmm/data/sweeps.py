@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from fastgmm.cuda import layout as card_layout
-from fastgmm.cuda.runner import CardSweep
 from fastgmm.data.readers import FLOAT64
 from fastgmm.data.table import Table
+from fastgmm.kernels.cpu.runner import ThreadedSweep
+from fastgmm.kernels.cuda import layout as card_layout
+from fastgmm.kernels.cuda.runner import CardSweep
 from fastgmm.kernels.layout import FULL, POOLED, Plan, make_plan
-from fastgmm.kernels.runner import ThreadedSweep
-from fastgmm.kernels.sweep_base import Sweep
+from fastgmm.kernels.sweep import Sweep
 from fastgmm.model.mixture import Densities
 
 

@@ -13,9 +13,9 @@ from fastgmm.data.readers import FLOAT64, ArrayReader, Reader
 from fastgmm.data.shortlist import Picked
 from fastgmm.data.source import Census, ColumnsTask, Random, Request, RowTask, Source, Task
 from fastgmm.data.weights import Weights
-from fastgmm.kernels.columns import Columns
-from fastgmm.kernels.sweep_base import Sweep
-from fastgmm.kernels.threads import thread_counter
+from fastgmm.kernels.cpu.columns import Columns
+from fastgmm.kernels.runtime.threads import thread_counter
+from fastgmm.kernels.sweep import Sweep
 
 _CHUNK_BYTES = 2**23
 _CONVERT_ONCE_BYTES = 2**24  # a table this small is converted once, not in every pass

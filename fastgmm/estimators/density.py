@@ -14,7 +14,7 @@ from fastgmm.data.source import Source
 from fastgmm.data.table import Table
 from fastgmm.estimators import checks
 from fastgmm.estimators.base import Estimator, feature_names
-from fastgmm.kernels.threads import thread_counter
+from fastgmm.kernels.runtime.threads import thread_counter
 from fastgmm.model import conditioning
 from fastgmm.model.mixture import Densities, Mixture
 from fastgmm.model.sampling import draw

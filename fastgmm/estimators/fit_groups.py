@@ -16,7 +16,7 @@ from fastgmm.estimators.gaussian_mixture import GaussianMixture
 from fastgmm.estimators.group_fits import GroupFits, Stack
 from fastgmm.fitting.many import fit_many
 from fastgmm.fitting.settings import Given, Settings
-from fastgmm.kernels.threads import run_tasks
+from fastgmm.kernels.runtime.threads import run_tasks
 from fastgmm.model.mixture import Mixture
 
 _MOST_ROWS = 4096  # in a group that shares a pass; a larger one pays for its own overhead

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import fastgmm
-from fastgmm.storage.archive import Format
+from fastgmm.io.archive import Format
 
 _FORMAT = Format("fastgmm model", 1)
 _ESTIMATORS = (

@@ -5,9 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastgmm.io.archive import Format
 from fastgmm.model.families import FAMILIES
 from fastgmm.model.statistics import Statistics
-from fastgmm.storage.archive import Format
 
 _FORMAT = Format("fastgmm statistics", 1)
 

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from fastgmm.data.files import csv_kernel
 from fastgmm.estimators import checks
-from fastgmm.kernels import cholesky, estimation, pacing, packing, seeding, sweep, threads
+from fastgmm.io import csv_kernel
+from fastgmm.kernels import packing
+from fastgmm.kernels.cpu import cholesky, estimation, pacing, seeding, sweep
+from fastgmm.kernels.runtime import threads
 from fastgmm.model.families import DIAG, FAMILIES, FULL, TIED
 
 

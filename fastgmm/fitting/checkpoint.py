@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from fastgmm.storage.archive import Format
+from fastgmm.io.archive import Format
 
 _FORMAT = Format("fastgmm checkpoint", 1)
 _WORK_PER_WRITE = 10  # at least this many times as long is spent fitting as writing

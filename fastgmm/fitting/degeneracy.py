@@ -13,7 +13,7 @@ from fastgmm.fitting.scales import (
     rounding_variances,
     value_counts,
 )
-from fastgmm.kernels.estimation import STARVED
+from fastgmm.kernels.cpu.estimation import STARVED
 from fastgmm.model.families import Family, diagonals
 from fastgmm.model.mixture import Mixture, estimate, factorise
 from fastgmm.model.statistics import Statistics

@@ -12,8 +12,7 @@ from fastgmm.data.source import Source
 from fastgmm.fitting.checkpoint import Checkpoint
 from fastgmm.fitting.guide import Guide
 from fastgmm.fitting.progress import Monitor
-from fastgmm.kernels.compiler import unchecked
-from fastgmm.kernels.pacing import (
+from fastgmm.kernels.cpu.pacing import (
     AGE,
     CONVERGED,
     GAIN,
@@ -24,6 +23,7 @@ from fastgmm.kernels.pacing import (
     TOTAL_WEIGHT,
     pace_kernel,
 )
+from fastgmm.kernels.runtime.compiler import unchecked
 from fastgmm.model.mixture import Densities, Mixture, Ridge, factorise, log_weights
 from fastgmm.model.rules import Rule
 from fastgmm.model.statistics import Statistics

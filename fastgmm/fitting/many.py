@@ -25,7 +25,7 @@ from fastgmm.fitting.scales import (
     within_each,
 )
 from fastgmm.fitting.settings import Settings
-from fastgmm.kernels.estimation import STARVED
+from fastgmm.kernels.cpu.estimation import STARVED
 from fastgmm.model.families import DIAG
 from fastgmm.model.mixture import Mixture, Ridge, estimate
 from fastgmm.model.statistics import Statistics

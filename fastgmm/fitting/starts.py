@@ -8,7 +8,7 @@ from fastgmm.data.passes import accumulate
 from fastgmm.data.source import Random, Source
 from fastgmm.data.table import Table
 from fastgmm.fitting.scales import quantiles
-from fastgmm.kernels.seeding import kmeans_plus_plus
+from fastgmm.kernels.cpu.seeding import kmeans_plus_plus
 from fastgmm.model.families import DIAG, Family, diagonals
 from fastgmm.model.mixture import Densities
 from fastgmm.model.statistics import Statistics

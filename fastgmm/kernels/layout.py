@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
-from fastgmm.kernels.compiler import array_type
-from fastgmm.kernels.host import CACHE_LINE, PANEL, PRODUCT_ROWS, STRIP, lanes_of, round_up
+from fastgmm.kernels.runtime.compiler import array_type
+from fastgmm.kernels.simd.host import CACHE_LINE, PANEL, PRODUCT_ROWS, STRIP, lanes_of, round_up
 
 # Shapes of scatter: D values per component, D x D per component, or D x D for all of them.
 DIAGONAL, FULL, POOLED = range(3)

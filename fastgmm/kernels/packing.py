@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from fastgmm.kernels.compiler import array_type, inner, kernel
 from fastgmm.kernels.layout import (
     COUNTS,
     DIAGONAL,
@@ -19,7 +18,8 @@ from fastgmm.kernels.layout import (
     Plan,
     packed_type,
 )
-from fastgmm.kernels.pointer import Pointer, pointer
+from fastgmm.kernels.runtime.compiler import array_type, inner, kernel
+from fastgmm.kernels.simd.pointer import Pointer, pointer
 
 # float32 serves while means lie within this many standard deviations of the origin, while no
 # feature is explained by the others to better than one part in this many of its variance, ...

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastgmm.kernels.cholesky import inverse_cholesky, triangular_gram
-from fastgmm.kernels.estimation import estimate_kernel
-from fastgmm.kernels.threads import one_thread
+from fastgmm.kernels.cpu.cholesky import inverse_cholesky, triangular_gram
+from fastgmm.kernels.cpu.estimation import estimate_kernel
+from fastgmm.kernels.runtime.threads import one_thread
 from fastgmm.model.families import Family, diagonals
 from fastgmm.model.statistics import Statistics
 

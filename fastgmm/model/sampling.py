@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from fastgmm.kernels.threads import run_tasks
+from fastgmm.kernels.runtime.threads import run_tasks
 from fastgmm.model.families import diagonals
 from fastgmm.model.mixture import Mixture
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastgmm.estimators import checks
-from fastgmm.kernels.threads import one_thread
+from fastgmm.kernels.runtime.threads import one_thread
 from fastgmm.model.conditioning import marginal
 from fastgmm.model.families import FULL, diagonals
 from fastgmm.model.sampling import draw

@@ -14,11 +14,11 @@ import pytest
 
 import fastgmm
 from fastgmm import BayesianGaussianMixture, GaussianMixture, GaussianMixtureIC, MultivariateNormal
-from fastgmm.cuda.card import Memory, open_card
-from fastgmm.cuda.layout import SIMULATED
 from fastgmm.data.passes import accumulate
 from fastgmm.data.source import Request
 from fastgmm.data.table import Table
+from fastgmm.kernels.cuda.device import Memory, open_card
+from fastgmm.kernels.cuda.layout import SIMULATED
 from fastgmm.model.families import FAMILIES, diagonals
 from fastgmm.model.mixture import Mixture
 from tests import reference

@@ -11,8 +11,8 @@ from click.testing import CliRunner
 import fastgmm
 from fastgmm import GaussianMixture, MultivariateNormal
 from fastgmm.cli.main import main
-from fastgmm.cuda.compiler import machine_code
-from fastgmm.cuda.layout import Limits, make_plan, make_tiling
+from fastgmm.kernels.cuda.compiler import machine_code
+from fastgmm.kernels.cuda.layout import Limits, make_plan, make_tiling
 from fastgmm.kernels.layout import SOFT
 from fastgmm.model.families import FAMILIES
 from fastgmm.plot.scene import open_scene

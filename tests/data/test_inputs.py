@@ -14,7 +14,7 @@ from fastgmm import GaussianMixture, MultivariateNormal
 from fastgmm.data import table as table_module
 from fastgmm.data.source import Request
 from fastgmm.data.table import Table
-from fastgmm.kernels.columns import Columns
+from fastgmm.kernels.cpu.columns import Columns
 from tests.helpers import assert_close, fit_quietly, parameters, problem, textbook, two_groups
 
 NAMES = list("abcde")
@@ -63,7 +63,7 @@ def _conversion(request, monkeypatch):
     if request.param == "in blocks":
         monkeypatch.setattr(table_module, "_CONVERT_ONCE_BYTES", 0)
         monkeypatch.setattr(table_module, "_CHUNK_BYTES", 2**14)
-        monkeypatch.setattr("fastgmm.kernels.runner._COPY_BYTES", 1)
+        monkeypatch.setattr("fastgmm.kernels.cpu.runner._COPY_BYTES", 1)
 
 
 @pytest.mark.usefixtures("_conversion")

@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastgmm
 from fastgmm import GaussianMixture, MultivariateNormal, batches
 from fastgmm.data.opening import open_source
-from fastgmm.data.read_ahead import read_ahead
 from fastgmm.data.source import Request
+from fastgmm.io.read_ahead import read_ahead
 from tests import reference
 from tests.helpers import assert_close, parameters, problem, textbook, two_groups
 

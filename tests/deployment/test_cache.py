@@ -15,7 +15,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses POSIX perm
 # Prints whether anything was compiled, and then the result of a small kernel.
 PROBE = """
 from numba.core import event
-from fastgmm.kernels.cholesky import inverse_cholesky
+from fastgmm.kernels.cpu.cholesky import inverse_cholesky
 with event.install_recorder("numba:run_pass") as passes:
     factors, _ = inverse_cholesky(4 * np.eye(20)[None, None] + 0.1)
 print(bool(passes.buffer), round(factors[0, 0, -1, -1], 4))
@@ -75,7 +75,7 @@ def test_a_damaged_cache_costs_one_compilation(tmp_path):
 def test_an_edit_to_a_callee_is_never_served_from_the_cache(tmp_path, install):
     site, env = install
     assert run(tmp_path, PROBE, **env) == COMPILED
-    callee = site / "fastgmm" / "kernels" / "products.py"
+    callee = site / "fastgmm" / "kernels" / "cpu" / "products.py"
     callee.write_text(
         callee.read_text().replace("add_to(out, width, sums)", "add_to(out, width, sums * 0)")
     )

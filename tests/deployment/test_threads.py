@@ -71,10 +71,10 @@ def test_beside_the_callers_own_parallel_code(tmp_path, layer):
 
 def test_a_fork_while_another_thread_compiles(tmp_path):
     body = """
-    import fastgmm.kernels.compiler as compiler
+    import fastgmm.kernels.runtime.compiler as compiler
     from fastgmm import GaussianMixture
-    from fastgmm.kernels.sweep import fold_kernel
-    from fastgmm.kernels.estimation import estimate_kernel
+    from fastgmm.kernels.cpu.sweep import fold_kernel
+    from fastgmm.kernels.cpu.estimation import estimate_kernel
     threading.Thread(target=estimate_kernel).start()
     while not compiler.building.locked():
         time.sleep(0.001)
@@ -89,7 +89,7 @@ def test_a_fork_while_another_thread_compiles(tmp_path):
 @needs_two_cores
 def test_the_parallel_driver_is_the_normal_path(tmp_path):
     body = """
-    from fastgmm.kernels import sweep
+    from fastgmm.kernels.cpu import sweep
     answer()
     assert sweep.parallel_driver(np.dtype(float)).targetoptions["parallel"]
     threading.Thread.start = None  # the other path would need it

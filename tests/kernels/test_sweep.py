@@ -9,8 +9,8 @@ import pytest
 from scipy.special import logsumexp, softmax
 
 from fastgmm import GaussianMixture, fit_groups
-from fastgmm.kernels.cholesky import inverse_cholesky, triangular_gram
-from fastgmm.kernels.seeding import kmeans_plus_plus
+from fastgmm.kernels.cpu.cholesky import inverse_cholesky, triangular_gram
+from fastgmm.kernels.cpu.seeding import kmeans_plus_plus
 from tests import reference
 from tests.helpers import (
     assert_close,

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from fastgmm.kernels.host import REGISTER_BYTES
+from fastgmm.kernels.simd.host import REGISTER_BYTES
 from tests.helpers import ROOT
 
 TARGETS = {

@@ -1,1 +1,0 @@
-"""Finds the numeric table in Parquet, CSV and .npy files, and hands it out in bounded pieces."""

@@ -1,0 +1,234 @@
+"""The numeric table in one or more files."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from fastgmm.io.base import DataFile, Piece, Rows, abridge
+from fastgmm.io.choice import Catalogue, Selection, describe_reasons
+from fastgmm.io.csv_file import CsvTable
+from fastgmm.io.csv_text import CsvOptions
+from fastgmm.io.npy_file import NpyTable
+from fastgmm.io.parquet_file import ParquetTable
+from fastgmm.io.partitions import find_partition_keys
+from fastgmm.io.paths import PathLike, find_files, format_of
+from fastgmm.io.spill import Spill
+from fastgmm.kernels.runtime.threads import one_thread
+
+_AnyTable = CsvTable | NpyTable | ParquetTable
+
+
+def scan(
+    path_or_glob: PathLike | Iterable[PathLike],
+    columns: Selection | None = None,
+    *,
+    exclude: Selection = (),
+    separator: str | None = None,
+    decimal: str | None = None,
+    header: bool | None = None,
+    skip_rows: int | None = None,
+    encoding: str = "utf-8",
+) -> "Scan":
+    """Find the numeric table in Parquet, CSV or .npy files, without loading it.
+
+    Parameters
+    ----------
+    path_or_glob : path, or list of paths
+        Files, globs or folders. A list keeps its order.
+    columns : list of str, optional
+        The features. By default they are the numeric columns, less partition keys and row
+        counters. Files without names also take positions.
+    exclude : list of str
+        Columns that are not features.
+    separator : str, optional
+        The character between the cells of a CSV file. Two spaces stand for any run of them.
+    decimal : {".", ","}, optional
+        The decimal mark of a CSV file. The other one then separates thousands.
+    header : bool, optional
+        Whether the first row of a CSV file's table names the columns.
+    skip_rows : int, optional
+        The number of lines above a CSV file's table, which includes its header.
+    encoding : str
+        The text encoding of a CSV file.
+
+    Returns
+    -------
+    Scan
+    """
+    options = CsvOptions(separator, decimal, header, skip_rows, encoding)
+    files = [DataFile(path) for path in find_files(path_or_glob)]
+    return Scan([_open_source(file, options) for file in files], columns, exclude)
+
+
+def _open_source(file: DataFile, options: CsvOptions) -> _AnyTable:
+    found = format_of(file.path)
+    if found == "csv":
+        return CsvTable(file, options)
+    return NpyTable(file) if found == "npy" else ParquetTable(file)
+
+
+class Scan:
+    """Files and the choice of their columns, as :func:`scan` returns them.
+
+    Attributes
+    ----------
+    paths : list of Path
+        The files, in the order of their rows.
+    columns : list of str
+        The features.
+    left_out : dict
+        The reason for each other column.
+    named : bool
+        Whether the files name their columns. If not, they are called "x0", "x1" and so on.
+    chosen : bool
+        Whether the features were named by the user.
+    """
+
+    def __init__(
+        self, sources: Sequence[_AnyTable], columns: Selection | None, exclude: Selection
+    ) -> None:
+        files = [source.file for source in sources]
+        self._sources, self._catalogue = sources, Catalogue(sources, find_partition_keys(files))
+        self._spills: list[Spill] = []
+        self.paths = [file.path for file in files]
+        self.columns, self.left_out = self._catalogue.choose(columns, exclude)
+        self.named = all(source.named for source in sources)
+        self.chosen = columns is not None
+
+    def pieces(
+        self,
+        numbers: Sequence[str],
+        keep: Sequence[str] = (),
+        *,
+        as_matrix: bool = False,
+        threads: Callable[[], int] = one_thread,
+    ) -> list[Piece]:
+        """Cover all rows, in order, with the columns ``numbers`` and then the rest of ``keep``.
+
+        Numbers stay in each file's stored type. The other columns have one type in all files.
+        With ``as_matrix``, files that hold rows may give matrices in place of Arrow batches.
+        """
+        numbers = list(dict.fromkeys(numbers))
+        others = [name for name in dict.fromkeys(keep) if name not in numbers]
+        self._catalogue.require(numbers, numeric=True)
+        self._catalogue.require(others, numeric=False)
+        self.verify()
+        keys = {
+            name: key.numbers() if name in numbers else key.kept()
+            for name, key in self._catalogue.folder_keys.items()
+            if name in numbers or name in others
+        }
+        stored_numbers = [name for name in numbers if name not in keys]
+        stored_others = [name for name in others if name not in keys]
+        if not stored_numbers and not stored_others:
+            stored_others = list(self._sources[0].columns)[:1]  # something must count the rows
+        tables = self._rows(
+            stored_numbers, stored_others, as_matrix and not keep and not keys, threads
+        )
+        # Columns that are both numbers and kept need a common type too.
+        kept = [name for name in keep if name not in keys]
+        types = {name: self._common_type(name, tables) for name in kept}
+
+        pieces = []
+        for position, (source, table) in enumerate(zip(self._sources, tables, strict=True)):
+            constants = {name: values[position] for name, values in keys.items()}
+            for piece in table.pieces:
+                read = partial(_read, source.file, piece, numbers + others, constants, types)
+                pieces.append(piece._replace(read=read))
+        return pieces
+
+    def _rows(
+        self, numbers: list[str], others: list[str], as_matrix: bool, threads: Callable[[], int]
+    ) -> list[Rows]:
+        tables = []
+        for source in self._sources:
+            if isinstance(source, CsvTable):
+                spill = self._spill(numbers, others, threads)
+                tables.append(spill.rows(source, numbers, others, as_matrix))
+            elif isinstance(source, NpyTable):
+                tables.append(source.rows(numbers, others, as_matrix))
+            else:
+                tables.append(source.rows(numbers, others))
+        return tables
+
+    def _spill(self, numbers: list[str], others: list[str], threads: Callable[[], int]) -> Spill:
+        spill = next((spill for spill in self._spills if spill.covers(numbers, others)), None)
+        if spill is None:
+            sources = [source for source in self._sources if isinstance(source, CsvTable)]
+            spill = Spill(sources, numbers, others, threads)
+            self._spills.append(spill)
+        return spill
+
+    def _common_type(self, name: str, tables: list[Rows]) -> pa.DataType:
+        pairs = list(zip(self._sources, tables, strict=True))
+        pairs = [pair for pair in pairs if pair[1].pieces] or pairs[:1]  # empty files have no say
+        common = pairs[0][1].types[name]
+        for source, table in pairs:
+            if (stored := table.types[name]) == common:
+                continue
+            plain = [t.value_type if pa.types.is_dictionary(t) else t for t in (common, stored)]
+            schemas = [pa.schema([(name, type_)]) for type_ in plain]
+            try:
+                common = pa.unify_schemas(schemas, promote_options="permissive").types[0]
+            except pa.ArrowException:
+                raise ValueError(
+                    f"{source.file}: column {name!r} is {stored}, but {common} in earlier files."
+                ) from None
+        return common
+
+    def verify(self) -> None:
+        """Raise if any file is missing or has changed since the scan."""
+        for source in self._sources:
+            source.file.verify()
+
+    def close(self) -> None:
+        """Free the temporary space of parsed CSV files. A later use parses them again."""
+        while self._spills:
+            self._spills.pop().close()
+
+    def __enter__(self) -> Self:
+        """Return the scan, to be closed at the end of the block."""
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        """Close the scan."""
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the spills, which belong to this process."""
+        return {**vars(self), "_spills": []}
+
+    def __repr__(self) -> str:
+        """Show the files, the features, and what was left out."""
+        files = abridge((str(source.file) for source in self._sources), 3)
+        left_out = f"; left out: {describe_reasons(self.left_out)}" if self.left_out else ""
+        return f"<Scan of {files}; columns: {abridge(map(repr, self.columns))}{left_out}>"
+
+
+def _read(
+    file: DataFile,
+    piece: Piece,
+    names: list[str],
+    constants: dict[str, pa.Scalar],
+    types: dict[str, pa.DataType],
+) -> Iterator[pa.RecordBatch | np.ndarray]:
+    """Read a piece, adding the partition keys and giving kept columns their common types."""
+    with file.reading():
+        for batch in piece.read():
+            if isinstance(batch, np.ndarray) or not (constants or types):
+                yield batch
+                continue
+            columns = {name: pa.repeat(value, len(batch)) for name, value in constants.items()}
+            for name, common in types.items():
+                try:
+                    columns[name] = batch.column(name).cast(common)
+                except pa.ArrowException as error:
+                    raise ValueError(
+                        f"{file}: column {name!r} does not fit {common}, the type that it shares "
+                        f"with the other files: {error}"
+                    ) from None
+            arrays = [columns[name] if name in columns else batch.column(name) for name in names]
+            yield pa.RecordBatch.from_arrays(arrays, names)

@@ -1,0 +1,1 @@
+"""The stages of the pass on a CPU, and the small dense algebra beside it."""
