@@ -1,4 +1,4 @@
-"""Time device="cuda" beside its peers on one card, and print Markdown tables.
+"""Time device="cuda" beside its peers on one device, and print Markdown tables.
 
 SCIPY_ARRAY_API=1 python -m benchmarks.gpu iterations untuned calls
 
@@ -37,7 +37,7 @@ WHOLE_CALLS = [
 ]
 
 
-def _seconds_on_card(call):
+def _seconds_on_device(call):
     def finished():
         call()
         torch.cuda.synchronize()
@@ -46,11 +46,13 @@ def _seconds_on_card(call):
 
 
 def _ceilings(dtype):
-    """Return the card's operations a second in a large product, and its bytes in a large copy."""
+    """Return the device's operations a second in a large product, and its bytes in a large copy."""
     square = torch.randn(8192, 8192, dtype=dtype, device="cuda")
     source = square.repeat(8, 1)
-    rate = 2 * 8192**3 / _seconds_on_card(partial(torch.matmul, square, square, out=square.clone()))
-    return rate, 2 * source.nbytes / _seconds_on_card(partial(source.clone().copy_, source))
+    rate = (
+        2 * 8192**3 / _seconds_on_device(partial(torch.matmul, square, square, out=square.clone()))
+    )
+    return rate, 2 * source.nbytes / _seconds_on_device(partial(source.clone().copy_, source))
 
 
 def _operations(shape):
@@ -98,7 +100,7 @@ def untuned():
 
 
 def calls():
-    """Time whole calls on the CPU, on the card from host memory, and on rows that are there."""
+    """Time whole calls on the CPU, on the device from host memory, and on rows that are there."""
     columns = "cpu", "cuda, NumPy rows", "cuda, PyTorch rows"
     print_header("Milliseconds per call, float32", "shape", "call", *columns)
     for shape in WHOLE_CALLS:

@@ -23,10 +23,10 @@ def run_scikit_learn(X, start):
     import torch
 
     assert os.environ.get("SCIPY_ARRAY_API") == "1", "scikit-learn needs SCIPY_ARRAY_API=1"
-    on_card = {n: torch.as_tensor(v).to(X) for n, v in start.items() if n.endswith("_init")}
+    on_device = {n: torch.as_tensor(v).to(X) for n, v in start.items() if n.endswith("_init")}
 
     def fit(max_iter):
-        settings = start | on_card | {"max_iter": max_iter, "init_params": "random"}
+        settings = start | on_device | {"max_iter": max_iter, "init_params": "random"}
         with sklearn.config_context(array_api_dispatch=True, assume_finite=True):
             model = sklearn.mixture.GaussianMixture(**settings).fit(X)
         torch.cuda.synchronize()

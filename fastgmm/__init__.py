@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from fastgmm import plot as plot
     from fastgmm.data.streams import batches as batches
+    from fastgmm.em.progress import Progress as Progress
     from fastgmm.estimators.bayesian_gaussian_mixture import (
         BayesianGaussianMixture as BayesianGaussianMixture,
     )
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from fastgmm.estimators.gaussian_mixture import GaussianMixture as GaussianMixture
     from fastgmm.estimators.gaussian_mixture_ic import GaussianMixtureIC as GaussianMixtureIC
     from fastgmm.estimators.group_fits import GroupFits as GroupFits
-    from fastgmm.estimators.model_files import load as load
+    from fastgmm.estimators.loading import load as load
     from fastgmm.estimators.multivariate_normal import MultivariateNormal as MultivariateNormal
     from fastgmm.estimators.reporting import (
         DegenerateComponentWarning as DegenerateComponentWarning,
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
         SufficientStatistics as SufficientStatistics,
     )
     from fastgmm.estimators.warmup import warmup as warmup
-    from fastgmm.fitting.progress import Progress as Progress
     from fastgmm.io.scan import scan as scan
 
 __version__ = "0.4.0"
@@ -37,11 +37,11 @@ _HOMES = {
     "GroupFitWarning": "estimators.fit_groups",
     "GroupFits": "estimators.group_fits",
     "MultivariateNormal": "estimators.multivariate_normal",
-    "Progress": "fitting.progress",
+    "Progress": "em.progress",
     "SufficientStatistics": "estimators.sufficient_statistics",
     "batches": "data.streams",
     "fit_groups": "estimators.fit_groups",
-    "load": "estimators.model_files",
+    "load": "estimators.loading",
     "scan": "io.scan",
     "warmup": "estimators.warmup",
 }

@@ -1,5 +1,6 @@
 """Data and models that many tests share."""
 
+import os
 import warnings
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 
 from fastgmm import GaussianMixture
+from fastgmm.data.batch import WEIGHTS
+from fastgmm.data.source import Request
 from tests import reference
 
 ROOT = Path(__file__).parent.parent
@@ -38,6 +41,10 @@ def problem(n, d, k, family, seed=0, spread=2.0):
 def punctured(X, share, seed=0):
     """Return the rows with a share of their cells missing at random."""
     return np.where(np.random.default_rng(seed).random(X.shape) < share, np.nan, X).astype(X.dtype)
+
+
+def weighted(weights):
+    return Request({} if weights is None else {WEIGHTS: weights})
 
 
 def start_from(weights, means, covariances, family):
@@ -81,5 +88,7 @@ def public_data(name):
     """Read a public data set. Their licences keep them out of the repository."""
     path = ROOT.parent / "shared" / "data" / f"{name}.csv"
     if not path.exists():
-        pytest.skip(f"public data set {name} is not in ../shared/data")
+        # These tests hold the published likelihoods, so CI must not pass without them.
+        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        stop(f"public data set {name} is not in ../shared/data")
     return pd.read_csv(path).select_dtypes("number").drop(columns="label", errors="ignore")

@@ -39,12 +39,12 @@ def _separator(ctx: click.Context, param: click.Parameter, value: str | None) ->
 def _device(ctx: click.Context, param: click.Parameter, value: str) -> str:
     if value != "cpu":
         from fastgmm.estimators import checks
-        from fastgmm.kernels.cuda.device import open_card
+        from fastgmm.kernels.cuda.device import open_gpu
 
         try:
-            open_card(checks.device(value))
+            open_gpu(checks.device(value))
         except ValueError:
-            raise click.BadParameter("Give cpu, cuda, or a card as in cuda:1.") from None
+            raise click.BadParameter("Give cpu, cuda, or a device as in cuda:1.") from None
         except (ImportError, RuntimeError) as error:
             raise Failure(str(error), SYSTEM_FAULT) from None
     return value

@@ -11,7 +11,6 @@ import numpy as np
 from fastgmm.cli.columns import column_names
 from fastgmm.cli.messages import printable
 from fastgmm.io.base import abridge
-from fastgmm.model.families import diagonals
 
 _MOST_COLUMNS, _WIDTH, _RUNNERS_UP = 24, 100, 3
 _DEGENERACIES = {
@@ -42,7 +41,7 @@ def describe(model: Any) -> dict[str, Any]:
     return {
         "estimator": type(model).__name__,
         "n_components": len(weights),
-        "family": mixture.family.name,
+        "family": mixture.name,
         "columns": column_names(model),
         "missing": model.missing,
         "total_weight": getattr(model, "n_samples_seen_", None),
@@ -51,8 +50,8 @@ def describe(model: Any) -> dict[str, Any]:
         "lower_bound": getattr(model, "lower_bound_", None),
         "weights": weights,
         "means": means,
-        "standard_deviations": np.broadcast_to(np.sqrt(diagonals(covariances)), means.shape),
-        "covariances": mixture.family.to_public(covariances, len(weights)),
+        "standard_deviations": np.sqrt(mixture.variances[0]),
+        "covariances": mixture.form.to_public(covariances, len(weights)),
         "criterion": getattr(model, "criterion", None),
         "candidates": [dict(zip(results, row, strict=True)) for row in rows],
         "trouble": list(_trouble(model)),
@@ -77,7 +76,7 @@ def _ranking(summary: dict[str, Any], criterion: str) -> str:
 
     def rank(c: dict[str, Any]) -> tuple[bool, float]:
         is_other = (c["covariance_type"], c["n_components"]) != chosen
-        return is_other, c[criterion] + c["collapse_penalty"]
+        return is_other, c[criterion]
 
     fitted = [c for c in summary["candidates"] if math.isfinite(c[criterion])]
     scores = (

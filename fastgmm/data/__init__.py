@@ -1,1 +1,1 @@
-"""Where rows live, and the passes over them."""
+"""Where rows live: sources, batches of rows with their side arrays, and samples."""

@@ -10,7 +10,9 @@ import numpy as np
 from fastgmm.data.readers import (
     FLOAT32,
     FLOAT64,
+    HOST,
     ArrayReader,
+    Arrays,
     Reader,
     is_readable,
     open_array,
@@ -203,14 +205,27 @@ def _open_frame(X: Any, names: list[Any], locate: Callable[[int], str], width: i
 
 
 def open_reader(
-    X: Any, names: list[Any] | None, locate: Callable[[int], str] = Reader.locate, width: int = 0
+    X: Any,
+    names: list[Any] | None,
+    arrays: Arrays = HOST,
+    locate: Callable[[int], str] = Reader.locate,
+    width: int = 0,
 ) -> Reader:
     """Return a reader for the named columns of a frame, or for an array if there are no names.
 
     An error says why they are not a numeric matrix. ``width`` is that of a column of lists that
     are all null.
     """
-    reader = open_array(X) if names is None else _open_frame(X, names, locate, width)
+    reader = arrays.open(X) if names is None else _open_frame(X, names, locate, width)
     reader.locate = locate
     require_matrix(reader.shape)
     return reader
+
+
+def read_side(X: Any, column: str, locate: Callable[[int], str] = Reader.locate) -> np.ndarray:
+    """Return the side array in a frame's column: (N,) for numbers, and (N, M) for lists."""
+    reader = open_reader(X, [column], HOST, locate)
+    if (values := reader.view(reader.dtype)) is None:
+        columns = reader.columns()  # one that needs no conversion is not copied
+        values = reader.read(0, reader.shape[0], FLOAT64) if columns is None else columns.first()
+    return values[:, 0] if values.shape[1:] == (1,) else values

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastgmm.data.frames import column_names
-from fastgmm.data.groups import Groups
+from fastgmm.data.groups import Groups, runs
 from fastgmm.data.readers import FLOAT64, ArrayReader
 from fastgmm.data.source import Request
 from fastgmm.data.table import Table
@@ -93,27 +93,25 @@ class Grouping:
                 sound[start:stop] &= (np.abs(chunk) < 1e30).all(axis=1)
         return self._each(np.logical_and, sound)
 
-    def _take(self, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-        sizes = self.sizes[groups]
-        offsets = (self._starts[groups] - (sizes.cumsum() - sizes)).repeat(sizes)
-        positions = self._order[offsets + np.arange(len(offsets))]
+    def _take(self, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
+        positions = self._order[runs(self._starts[groups], self.sizes[groups])]
         rows = (
             self._rows.take(positions, 0)
             if self._rows.flags.c_contiguous
             else self._rows[positions]
         )
-        return positions, rows, None if self._weights is None else self._weights[positions]
+        return positions, rows, {name: own[positions] for name, own in self.table.sides.items()}
 
     def together(self, groups: np.ndarray, threads: int) -> Groups:
         """Return some groups, for one batch of fits."""
-        _, rows, weights = self._take(groups)
+        _, rows, sides = self._take(groups)
         return Groups(
-            np.ascontiguousarray(rows, FLOAT64), weights, self.sizes[groups], lambda: threads
+            np.ascontiguousarray(rows, FLOAT64), sides, self.sizes[groups], lambda: threads
         )
 
     def alone(self, group: int, threads: int) -> Table:
         """Return one group, whose errors name rows of the whole table."""
-        positions, rows, weights = self._take(np.array([group]))
+        positions, rows, sides = self._take(np.array([group]))
         reader = ArrayReader(rows)
         reader.names, reader.locate = self.table.names, lambda row: f"row {positions[row]}"
-        return Table(reader, weights, lambda: threads, self.table.marginalize)
+        return Table(reader, sides, lambda: threads, self.table.marginalize)

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastgmm.data import annotations
-from fastgmm.data.partitioned import Job, Partitioned, Tally, Weighted
-from fastgmm.data.source import ColumnsTask, RowTask, Task, combine, combine_all
+from fastgmm.data.batch import Chunk
+from fastgmm.data.partitioned import Job, Partitioned, Tally
+from fastgmm.data.source import ColumnsTask, OnRows, RowTask, Task, combine, combine_all
 from fastgmm.data.table import Table
 from fastgmm.io.read_ahead import read_ahead
 
@@ -25,14 +26,18 @@ class Partition(NamedTuple):
     locate: Callable[[int], str]
 
 
-def _with_weights(chunks: Iterable[Any], weights: np.ndarray, start: int) -> Iterator[Weighted]:
+def _with_sides(chunks: Iterable[Any], sides: dict[str, np.ndarray], start: int) -> Iterator[Chunk]:
+    """Give each chunk its part of side arrays that span all rows, from row ``start`` on."""
     for chunk in chunks:
-        if isinstance(chunk, Weighted):
-            raise ValueError("X's batches carry weights, so sample_weight must be None.")
-        stop = start + len(chunk)
-        if weights.ndim and stop > len(weights):
-            raise ValueError(f"sample_weight has {len(weights):,} values, and X has more rows.")
-        yield Weighted(chunk, weights[start:stop] if weights.ndim else weights)
+        rows, own = chunk if isinstance(chunk, Chunk) else (chunk, {})
+        stop, own = start + len(rows), dict(own)
+        for name, values in sides.items():
+            if name in own:
+                raise ValueError(f"X's batches carry their own {name}, so it must be None.")
+            if values.ndim and stop > len(values):
+                raise ValueError(f"{name} has {len(values):,} values, and X has more rows.")
+            own[name] = values[start:stop] if values.ndim else values
+        yield Chunk(rows, own)
         start = stop
 
 
@@ -48,24 +53,23 @@ class Local(Partitioned):
         """Chain ``work(job, index, chunks, locate)`` over the partitions."""
         partitions, threads = self._partitions(), self.threads()
         workers = max(min(threads, len(partitions)), 1)
-        job, weights = self._job(task, threads // workers), self._weights()
+        job, sides = self._job(task, threads // workers), self._side_arrays()
 
         def series(index: int) -> Iterator[Any]:
             chunks = partitions[index].read()
             if self._reads_ahead and workers < threads:
                 chunks = read_ahead([chunks], 1, 2)
-            if weights is not None:
-                chunks = _with_weights(chunks, weights, job.first_rows.get(index, 0))
+            if sides:
+                chunks = _with_sides(chunks, sides, job.first_rows.get(index, 0))
             yield from work(job, index, chunks, partitions[index].locate)
 
         each = map(series, range(len(partitions)))
         return chain.from_iterable(each) if workers == 1 else read_ahead(each, workers, depth)
 
-    def _weights(self) -> np.ndarray | None:
-        weights = self._request.weights
-        return None if weights is None or isinstance(weights, str) else np.asarray(weights)
+    def _side_arrays(self) -> dict[str, np.ndarray]:
+        return {name: np.asarray(values) for name, values in self._request.side_arrays.items()}
 
-    def _run(self, task: Task) -> Tally | None:
+    def _run(self, task: Task, on_rows: OnRows) -> Tally | None:
         def work(job: Job, index: int, chunks: Iterable[Any], locate: Any) -> Iterator[Any]:
             # Chunks are reported one by one, so that progress shows and Ctrl-C is heard.
             found = None
@@ -79,13 +83,14 @@ class Local(Partitioned):
             for item in self._each(task, work, 0):
                 if isinstance(item, Tally):
                     yield item
-                elif self.on_wave is not None:
-                    self.on_wave(done := done + item)
+                elif on_rows is not None:
+                    on_rows(done := done + item)
 
-        tally, weights = combine_all(tallies()), self._weights()
+        tally = combine_all(tallies())
         n_rows = tally.census.n_rows if tally else 0
-        if weights is not None and weights.ndim and len(weights) != n_rows:
-            raise ValueError(f"sample_weight has {len(weights):,} values for {n_rows:,} rows.")
+        for name, values in self._side_arrays().items():
+            if values.ndim and len(values) != n_rows:
+                raise ValueError(f"{name} has {len(values):,} values for {n_rows:,} rows.")
         return tally
 
     def _map(self, task: Task, depth: int = _CHUNKS_AHEAD) -> Iterator[Any]:
@@ -99,7 +104,7 @@ class Local(Partitioned):
     def steps(self) -> Iterator[Table]:
         """Yield the chunks."""
         for table in self._map(lambda table: table, depth=2):
-            table.threads, table.sweep = self.threads, None
+            table.threads = self.threads
             yield table
 
     def per_row(self, task: RowTask, name: str) -> np.ndarray:

@@ -7,8 +7,10 @@ import dask
 import numpy as np
 
 from fastgmm.data import annotations
-from fastgmm.data.partitioned import Opener, Partitioned, Tally, Weighted, locate_in_partition
-from fastgmm.data.source import ColumnsTask, Request, RowTask, Task, combine_all
+from fastgmm.data.batch import Chunk
+from fastgmm.data.partitioned import Opener, Partitioned, Tally, locate_in_partition
+from fastgmm.data.readers import Arrays
+from fastgmm.data.source import ColumnsTask, OnRows, Request, RowTask, Task, combine_all
 
 _FAN_IN = 8  # of the tree that merges tallies. Its shape is fixed, so results are too
 
@@ -20,9 +22,8 @@ class _Parcel:
         self.content = content
 
 
-def _run(job: _Parcel, index: int, rows: Any, weights: Any = None) -> _Parcel:
-    chunk = rows if weights is None else Weighted(rows, weights)
-    return _Parcel(job.content.run(index, [chunk]))
+def _run(job: _Parcel, index: int, rows: Any, sides: dict[str, Any]) -> _Parcel:
+    return _Parcel(job.content.run(index, [Chunk(rows, sides)]))
 
 
 def _merge(*tallies: _Parcel) -> _Parcel:
@@ -62,18 +63,18 @@ class _RowFunction:
 class OnDask(Partitioned):
     """Each block of whole rows is a partition."""
 
-    def __init__(self, X: Any, request: Request) -> None:
+    def __init__(self, X: Any, request: Request, arrays: Arrays) -> None:
         self._is_frame = hasattr(X, "columns")
         if self._is_frame:
             columns = request.features_among(list(X.columns))
-            roles = [*columns, *filter(None, [request.weight_column]), *(request.keep or ())]
+            roles = [*columns, *request.side_columns.values(), *(request.keep or ())]
             X = X[list(dict.fromkeys(roles))]  # so that Dask reads no other column
             head = X._meta
         else:
             request.require_no_names()
             columns, head = None, np.empty((0, *X.shape[1:]), X.dtype)
             X = X.rechunk({1: -1}) if X.ndim == 2 else X
-        super().__init__(head, columns, request)
+        super().__init__(head, columns, request, arrays)
         self._X = X
         self._blocks: list[tuple[Any, Any]] = []
         # The scheduler owns the cores, and gives a task one of them.
@@ -81,25 +82,32 @@ class OnDask(Partitioned):
         if not self._is_frame and not np.isnan(X.shape[0]):
             self._know_sizes(X.chunks[0])
 
-    def _weight_blocks(self, count: int) -> list[Any]:
-        weights, X = self._request.weights, self._X
-        if weights is None or isinstance(weights, str) or np.isscalar(weights):
-            return [None if isinstance(weights, str) else weights] * count
+    def _side_blocks(self, name: str, values: Any, count: int) -> list[Any]:
+        """Cut a side array as the rows are cut."""
+        X = self._X
+        if np.isscalar(values):
+            return [values] * count
         if self._is_frame:
-            raise ValueError("For a Dask data frame, sample_weight must be the name of a column.")
+            raise ValueError(f"For a Dask data frame, {name} must be the name of a column.")
         import dask.array
 
-        weights = dask.array.asarray(weights)
-        if np.isnan(X.shape[0]) and weights.numblocks == (count,):
-            return list(weights.to_delayed())
-        if weights.shape != X.shape[:1]:
-            raise ValueError(f"sample_weight has shape {weights.shape}, but X has {X.shape}.")
-        return list(weights.rechunk(X.chunks[:1]).to_delayed())
+        values = dask.array.asarray(values)
+        values = values.rechunk(dict.fromkeys(range(1, values.ndim), -1))
+        if not (np.isnan(X.shape[0]) and values.numblocks[:1] == (count,)):
+            if values.shape[:1] != X.shape[:1]:
+                raise ValueError(f"{name} has shape {values.shape}, but X has {X.shape}.")
+            values = values.rechunk({0: X.chunks[0]})
+        return list(values.to_delayed().ravel())
 
-    def _run(self, task: Task) -> Tally:
+    def _run(self, task: Task, on_rows: OnRows) -> Tally:
         if not self._blocks:
             rows = self._X.to_delayed() if self._is_frame else self._X.to_delayed().ravel()
-            self._blocks = list(zip(rows, self._weight_blocks(len(rows)), strict=True))
+            given = self._request.side_arrays.items()
+            sides = {name: self._side_blocks(name, values, len(rows)) for name, values in given}
+            self._blocks = [
+                (block, {name: blocks[i] for name, blocks in sides.items()})
+                for i, block in enumerate(rows)
+            ]
         sent = dask.delayed(_Parcel(self._job(task, self._n_jobs)), traverse=False)
         level = [dask.delayed(_run)(sent, i, *block) for i, block in enumerate(self._blocks)]
         while len(level) > 1:

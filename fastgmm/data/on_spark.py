@@ -12,7 +12,8 @@ from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 
 from fastgmm.data import annotations
 from fastgmm.data.partitioned import Job, Partitioned, Tally, locate_in_partition
-from fastgmm.data.source import ColumnsTask, Request, RowTask, Task, combine_all
+from fastgmm.data.readers import Arrays
+from fastgmm.data.source import ColumnsTask, OnRows, Request, RowTask, Task, combine_all
 
 _CHUNK_BYTES = 2**22  # Spark's own batches are too small to pay for a pass's set-up
 _TALLIES = "first long, tally binary"
@@ -94,7 +95,8 @@ def _holds_rows(kind: types.DataType) -> bool:
 
 def _row_column(X: Any, request: Request) -> Any:
     """Return the array or vector column that holds the features as an array, if one does."""
-    found = [field for field in X.schema if _holds_rows(field.dataType)]
+    sides = request.side_columns.values()
+    found = [field for field in X.schema if _holds_rows(field.dataType) and field.name not in sides]
     if request.names or not found:
         return None
     if len(found) > 1:
@@ -113,20 +115,20 @@ def _row_column(X: Any, request: Request) -> Any:
 class OnSpark(Partitioned):
     """Each of Spark's partitions is one."""
 
-    def __init__(self, X: Any, request: Request) -> None:
-        if request.weights is not None and request.weight_column is None:
-            raise ValueError("For a Spark DataFrame, sample_weight must be the name of a column.")
+    def __init__(self, X: Any, request: Request, arrays: Arrays) -> None:
+        for name in request.side_arrays:
+            raise ValueError(f"For a Spark DataFrame, {name} must be the name of a column.")
         self._X, self._rows = X, _row_column(X, request)
         columns = request.features_among(X.columns)
         self._features = columns if self._rows is None else []
         # Only the width of an array column takes a job to find out.
-        frame = self._select(filter(None, [request.weight_column]))
+        frame = self._select(request.side_columns.values())
         if self._rows is None:
             head = to_arrow_schema(frame.schema).empty_table()
         else:
             columns = frame.columns[-1:]
             head = frame.where(_column(columns[0]).isNotNull()).limit(1).toArrow()
-        super().__init__(head, columns, request)
+        super().__init__(head, columns, request, arrays)
         self._frame = frame
         # Spark owns the cores, and gives a task one of them.
         self._n_jobs = 1 if request.n_jobs is None else request.n_jobs
@@ -137,11 +139,11 @@ class OnSpark(Partitioned):
 
     def _survey(self) -> None:
         """Count unweighted rows in the JVM, which is far cheaper than a pass."""
-        if self._request.weights is None:
+        if not self._request.is_weighted:
             counts = dict(self._X.groupBy(functions.spark_partition_id()).count().collect())
             self._know_sizes(counts.get(index, 0) for index in range(max(counts, default=0) + 1))
 
-    def _run(self, task: Task) -> Tally | None:
+    def _run(self, task: Task, on_rows: OnRows) -> Tally | None:
         tallies = _map_in_arrow(self._frame, partial(_run, self._job(task, self._n_jobs)), _TALLIES)
         if (count := len(self._known.sizes or ())) > _MOST_TALLIES:
             group = functions.floor(tallies["first"] / int(count**0.5)).alias("part")

@@ -6,33 +6,34 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.data.readers import HOST, Arrays
 from fastgmm.data.source import Request, Source
 from fastgmm.data.table import Table
 
 
-def open_source(X: Any, request: Request) -> Source:
+def open_source(X: Any, request: Request, arrays: Arrays = HOST) -> Source:
     """Return the source for X. Libraries are recognised by name, so that none is imported early."""
     if isinstance(X, np.ndarray):
-        return Table.open(X, request)
+        return Table.open(X, request, arrays)
     if isinstance(X, Table):  # one group of `fit_groups`
         return X
     kind, module = type(X).__name__, type(X).__module__
     if module.startswith("fastgmm.") and kind == "Scan":
         from fastgmm.data.scanned import Scanned
 
-        return Scanned(X, request)
+        return Scanned(X, request, arrays)
     if (module.startswith("fastgmm.") and kind == "Batches") or isinstance(X, Iterator):
         from fastgmm.data.streams import Stream
 
-        return Stream(X, request)
+        return Stream(X, request, arrays)
     if module.startswith("dask.") and hasattr(X, "to_delayed"):
         from fastgmm.data.on_dask import OnDask
 
-        return OnDask(X, request)
+        return OnDask(X, request, arrays)
     if module.startswith("pyspark.sql.") and kind == "DataFrame":
         from fastgmm.data.on_spark import OnSpark
 
-        return OnSpark(X, request)
+        return OnSpark(X, request, arrays)
     if isinstance(X, str | PathLike):
         raise TypeError(f"X is a path. To read files, pass fastgmm.scan({str(X)!r}).")
-    return Table.open(X, request)
+    return Table.open(X, request, arrays)

@@ -6,27 +6,30 @@ A subclass says how a `Job` gets to the partitions. Counting, sampling and check
 import copy
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastgmm.data.frames import open_reader
-from fastgmm.data.on_card import open_rows, weights_on_host
-from fastgmm.data.readers import FLOAT64
-from fastgmm.data.shortlist import Picked, Shortlist, random_keys
-from fastgmm.data.source import Census, Random, Request, Source, Task, combine, combine_all
-from fastgmm.data.table import Table, table_like
+from fastgmm.data.batch import Batch, Chunk
+from fastgmm.data.frames import open_reader, read_side
+from fastgmm.data.readers import ArrayReader, Arrays
+from fastgmm.data.shortlist import Shortlist, random_keys
+from fastgmm.data.source import (
+    NO_SIDES,
+    Census,
+    OnRows,
+    Random,
+    Request,
+    Source,
+    Task,
+    combine,
+    combine_all,
+)
+from fastgmm.data.table import Table
 from fastgmm.kernels.runtime.threads import thread_counter
-
-
-class Weighted(NamedTuple):
-    """A chunk whose weights are not among its columns."""
-
-    rows: Any
-    weights: Any
 
 
 class Opener(NamedTuple):
@@ -35,21 +38,20 @@ class Opener(NamedTuple):
     columns: list[Any] | None  # the features, if the chunks are frames
     n_features: int
     dtype: np.dtype  # the least precision in which to compute
-    weight_column: str | None
+    side_columns: dict[str, str]
     marginalize: bool
     keep: Sequence[str]
     n_jobs: int | None
-    device: str
+    arrays: Arrays
 
     def open(self, chunk: Any, locate: Callable[[int], str]) -> Table:
         """Return the table of one chunk."""
-        chunk, weights = chunk if isinstance(chunk, Weighted) else (chunk, None)
+        chunk, given = chunk if isinstance(chunk, Chunk) else (chunk, NO_SIDES)
         columns = None if isinstance(chunk, np.ndarray | list | tuple) else self.columns
-        reader = open_rows(chunk, columns, self.device, locate, self.n_features)
-        if self.weight_column is not None:
-            column = open_reader(chunk, [self.weight_column], locate)
-            weights = column.read(0, column.shape[0], FLOAT64)[:, 0]
-        table = Table(reader, weights, thread_counter(self.n_jobs), self.marginalize, self.device)
+        reader = open_reader(chunk, columns, self.arrays, locate, self.n_features)
+        sides = {name: self.arrays.fetch(values, name) for name, values in given.items()}
+        sides |= {name: read_side(chunk, own, locate) for name, own in self.side_columns.items()}
+        table = Table(reader, sides, thread_counter(self.n_jobs), self.marginalize)
         if table.n_rows and table.n_features != self.n_features:
             raise ValueError(
                 f"X has {table.n_features} features from {locate(0)} on, "
@@ -99,12 +101,12 @@ class Job(NamedTuple):
         self, index: int, chunks: Iterable[Any], locate: Callable[[int], str]
     ) -> Iterator[Table]:
         """Yield the tables of one partition. ``locate`` names a row of the partition."""
-        done, sweep = 0, None
+        done = 0
         for chunk in chunks:
             table = self.opener.open(chunk, partial(_locate_after, locate, done))
-            table.first_row, table.sweep = self.first_rows.get(index, 0) + done, sweep
+            table.first_row = self.first_rows.get(index, 0) + done
             yield table
-            done, sweep = done + table.n_rows, table.sweep
+            done += table.n_rows
 
     def on(self, table: Table) -> tuple[Census, Any]:
         """Count one table, and run the task on it."""
@@ -149,21 +151,23 @@ class Partitioned(Source):
     _pool: tuple[np.ndarray, Table] | None = None
     _seed = 0
 
-    def __init__(self, head: Any, columns: list[Any] | None, request: Request) -> None:
+    def __init__(
+        self, head: Any, columns: list[Any] | None, request: Request, arrays: Arrays
+    ) -> None:
         """``head`` is a chunk that shows the width and the precision."""
-        reader = open_rows(head, columns, request.device)
+        reader = open_reader(head, columns, arrays)
         self.names, self.dtype, self.marginalize = reader.names, reader.dtype, request.marginalize
         self.n_features = reader.shape[1] or request.n_features or 0
-        self.threads, self.device = thread_counter(request.n_jobs), request.device
-        self._request = request._replace(weights=weights_on_host(request.weights, self.device))
-        # Filled in place, so that a copy in another precision shares what a pass has found.
+        self.threads, self._arrays = thread_counter(request.n_jobs), arrays
+        sides = {name: arrays.fetch(values, name) for name, values in request.sides.items()}
+        self._request = request._replace(sides=sides)
         self._columns, self._known = columns, _Known()
 
     def _opener(self, n_jobs: int | None) -> Opener:
         request = self._request
         shape = self._columns, self.n_features, self.dtype
-        roles = request.weight_column, self.marginalize, request.keep or ()
-        return Opener(*shape, *roles, n_jobs, self.device)
+        roles = request.side_columns, self.marginalize, request.keep or ()
+        return Opener(*shape, *roles, n_jobs, self._arrays)
 
     def _job(self, task: Task, n_jobs: int | None) -> Job:
         sizes = self._known.sizes or {}
@@ -173,21 +177,21 @@ class Partitioned(Source):
     def _know_sizes(self, sizes: Iterable[int]) -> None:
         """Record the partitions' sizes, which without weights saves the pass that counts them."""
         self._known.sizes = dict(enumerate(sizes))
-        if self._request.weights is None:
+        if not self._request.is_weighted:
             n_rows = sum(self._known.sizes.values())
             self._known.census = Census(n_rows, n_rows, float(n_rows))
 
     def _no_rows(self) -> Table:
         """Return a table on which a task shows the shape and the type of its results."""
-        return self.with_rows(np.empty((0, self.n_features), self.dtype), None)
+        return self.with_rows(np.empty((0, self.n_features), self.dtype))
 
     @abstractmethod
-    def _run(self, task: Task) -> Tally | None:
+    def _run(self, task: Task, on_rows: OnRows) -> Tally | None:
         """Run a task's `_job` on every partition, and merge the tallies in order."""
 
-    def reduce(self, task: Task) -> Any:
+    def reduce(self, task: Task, on_rows: OnRows = None) -> Any:
         """Make a pass, which also counts the rows."""
-        sizes, census, value = self._run(task) or Tally({}, Census(), None)
+        sizes, census, value = self._run(task, on_rows) or Tally({}, Census(), None)
         if (before := self._known.census) is None:
             self._known.sizes, self._known.census = sizes, census
         elif census[:2] != before[:2] or not math.isclose(census[2], before[2]):
@@ -206,15 +210,9 @@ class Partitioned(Source):
         assert self._known.census is not None
         return self._known.census
 
-    def with_rows(self, rows: np.ndarray, weights: np.ndarray | None) -> Table:
+    def with_rows(self, rows: np.ndarray, sides: Mapping[str, Any] = NO_SIDES) -> Table:
         """Return a table of other rows, on this machine's threads."""
-        return table_like(self, rows, weights)
-
-    def in_float64(self) -> "Partitioned":
-        """Return the same rows, to be computed in float64."""
-        source = copy.copy(self)
-        source.dtype = FLOAT64
-        return source
+        return Table(ArrayReader(rows), sides, self.threads, self.marginalize)
 
     def for_fitting(self, sample_rows: int, rng: Random) -> Source:
         """Return all rows as a table if the pool can hold them, as passes are then far cheaper."""
@@ -242,16 +240,15 @@ class Partitioned(Source):
         return self._pool
 
     def _fill_pool(self, shortlist: Shortlist) -> None:
-        if (picked := shortlist.picked()) is not None:
-            positions, rows, weights = picked
-            assert weights is not None
+        if (batch := shortlist.batch()) is not None:
+            weights = batch.weights
             if shortlist.limit < math.inf:  # a row that was sure to be drawn stands for several
                 weights = np.maximum(weights * shortlist.limit, 1.0)
-            self._pool = positions, self.with_rows(rows, None if (weights == 1).all() else weights)
+            self._pool = batch.positions, self.with_rows(*batch.with_weights(weights)[1:])
 
-    def draw(self, size: int, rng: Random) -> Picked:
+    def draw(self, size: int, rng: Random) -> Batch:
         """Draw from the pool."""
         self.pooled_rows = self.pooled_rows or size
         positions, pool = self._pooled()
-        picked = pool.draw(size, rng)
-        return picked._replace(positions=positions[picked.positions])
+        batch = pool.draw(size, rng)
+        return batch._replace(positions=positions[batch.positions])

@@ -34,6 +34,10 @@ class Reader(ABC):
         """Return all rows as separate columns of `dtype` to read in place, if they are so."""
         return None
 
+    def take(self, rows: np.ndarray, dtype: np.dtype) -> np.ndarray | None:
+        """Return the rows at sorted positions, if the reader has a better way than by `read`."""
+        return None
+
     def describe_cell(self, row: int, column: int) -> str:
         """Name a cell for an error message."""
         name = "" if self.names is None else f" ({self.names[column]!r})"
@@ -123,3 +127,18 @@ def open_array(X: Any) -> Reader:
         raise ValueError(f"X holds {array.dtype}, not real numbers.")
     masked = isinstance(X, np.ma.MaskedArray) and X.mask is not np.ma.nomask
     return ArrayReader(array, X.mask if masked else None)
+
+
+class Arrays:
+    """How arrays are reached. A device whose arrays lie in other memory overrides this."""
+
+    def open(self, X: Any) -> Reader:
+        """Return a reader for the rows."""
+        return open_array(X)
+
+    def fetch(self, values: Any, name: str) -> Any:
+        """Return a side array in the host's memory, where it is checked and sampled."""
+        return values
+
+
+HOST = Arrays()

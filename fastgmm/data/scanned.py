@@ -7,6 +7,7 @@ import numpy as np
 
 from fastgmm.data.local import Local, Partition
 from fastgmm.data.partitioned import Opener
+from fastgmm.data.readers import Arrays
 from fastgmm.data.source import Request
 from fastgmm.data.table import Table
 from fastgmm.io.base import abridge
@@ -33,16 +34,16 @@ class _NamingOpener(Opener):
 class Scanned(Local):
     """Each piece of each file is a partition."""
 
-    def __init__(self, scan: Scan, request: Request) -> None:
+    def __init__(self, scan: Scan, request: Request, arrays: Arrays) -> None:
         columns = _features(scan, request)
-        numbers = list(dict.fromkeys([*columns, *filter(None, [request.weight_column])]))
+        numbers = list(dict.fromkeys([*columns, *request.side_columns.values()]))
         self._scan, threads = scan, thread_counter(request.n_jobs)
         self._pieces = scan.pieces(
-            numbers, request.keep or (), as_matrix=not request.weight_column, threads=threads
+            numbers, request.keep or (), as_matrix=not request.side_columns, threads=threads
         )
         heads = (chunk for piece in self._pieces for chunk in piece.read() if len(chunk))
         head = next(heads, np.empty((0, len(columns))))
-        super().__init__(head, None if isinstance(head, np.ndarray) else columns, request)
+        super().__init__(head, None if isinstance(head, np.ndarray) else columns, request, arrays)
         if request.n_features not in (None, self.n_features) and not (request.names and scan.named):
             raise ValueError(
                 f"X has {self.n_features} features, in {abridge(map(repr, columns))}, but the "

@@ -1,16 +1,8 @@
 """A bounded, mergeable set of rows: the worst explained, or a random sample."""
 
-from typing import NamedTuple
-
 import numpy as np
 
-
-class Picked(NamedTuple):
-    """Some rows of a source, in its order."""
-
-    positions: np.ndarray
-    rows: np.ndarray
-    weights: np.ndarray | None
+from fastgmm.data.batch import Batch
 
 
 def random_keys(seed: int, first_row: int, count: int) -> np.ndarray:
@@ -23,7 +15,7 @@ class Shortlist:
 
     def __init__(self, size: int, limit: float) -> None:
         self._size, self.limit = size, limit
-        self._parts: list[tuple[np.ndarray, ...]] = []  # keys, positions, rows, weights
+        self._parts: list[tuple[np.ndarray, Batch]] = []  # keys, and their rows
         self._held = 0
 
     def contenders(self, keys: np.ndarray) -> np.ndarray:
@@ -33,10 +25,9 @@ class Shortlist:
             found = np.sort(found[keys[found].argpartition(self._size)[: self._size + 1]])
         return found
 
-    def add(self, keys: np.ndarray, picked: Picked) -> None:
+    def add(self, keys: np.ndarray, batch: Batch) -> None:
         """Take rows that come after all those so far."""
-        positions, rows, weights = picked
-        self._extend([(keys, positions, rows, np.ones(len(keys)) if weights is None else weights)])
+        self._extend([(keys, batch)])
 
     def merge(self, later: "Shortlist") -> "Shortlist":
         """Return the shortlist of these rows and later ones."""
@@ -44,23 +35,23 @@ class Shortlist:
         merged._extend(self._parts + later._parts)
         return merged
 
-    def _extend(self, parts: list[tuple[np.ndarray, ...]]) -> None:
+    def _extend(self, parts: list[tuple[np.ndarray, Batch]]) -> None:
         self._parts += parts
-        self._held += sum(len(keys) for keys, *_ in parts)
+        self._held += sum(len(keys) for keys, _ in parts)
         if self._held > 1.5 * self._size:  # not at every step, which would copy all rows each time
             self._trim()
 
     def _trim(self) -> None:
-        keys = np.concatenate([keys for keys, *_ in self._parts])
+        keys = np.concatenate([keys for keys, _ in self._parts])
         if len(keys) > self._size:
             self.limit = min(self.limit, float(np.partition(keys, self._size)[self._size]))
         limit = np.float64(self.limit)
-        kept = [[array[part[0] < limit] for array in part] for part in self._parts]
-        self._parts = [tuple(map(np.concatenate, zip(*kept, strict=True)))]
+        kept = [batch.take(own < limit) for own, batch in self._parts]
+        self._parts = [(keys[keys < limit], Batch.concatenate(kept))]
         self._held = len(self._parts[0][0])
 
-    def picked(self) -> Picked | None:
+    def batch(self) -> Batch | None:
         """Return the rows, if there are any."""
         if self._held:
             self._trim()
-        return Picked(*self._parts[0][1:]) if self._held else None
+        return self._parts[0][1] if self._held else None

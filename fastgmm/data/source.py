@@ -1,39 +1,48 @@
 """What every home of rows can do: map a task over its tables and merge, and draw a sample."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fastgmm.data.shortlist import Picked
-from fastgmm.model.statistics import Statistics
-
-if TYPE_CHECKING:
-    from fastgmm.data.table import Table
+from fastgmm.data.batch import WEIGHTS, Batch
 
 Random: TypeAlias = np.random.Generator | np.random.RandomState
-# Tasks travel to other processes, so they are module-level functions, or partials of them.
-Task: TypeAlias = Callable[["Table"], Any]
-RowTask: TypeAlias = Callable[["Table"], np.ndarray]
-ColumnsTask: TypeAlias = Callable[["Table"], dict[str, np.ndarray]]
+# A task takes a `Table`. Tasks travel to other processes, so they are module-level functions, or
+# partials of them.
+Task: TypeAlias = Callable[[Any], Any]
+RowTask: TypeAlias = Callable[[Any], np.ndarray]
+ColumnsTask: TypeAlias = Callable[[Any], dict[str, np.ndarray]]
+OnRows: TypeAlias = Callable[[int], None] | None  # told how many rows a pass has done
+NO_SIDES: Mapping[str, Any] = MappingProxyType({})
 
 
 class Request(NamedTuple):
     """What a call wants of its X."""
 
-    weights: Any = None  # an array, or a column's name
+    sides: Mapping[str, Any] = NO_SIDES  # each an array, one value for all rows, or a column's name
     n_jobs: int | None = None
     marginalize: bool = False  # NaN is a missing value, and no error
-    device: str = "cpu"  # where the passes run
     names: list[str] | None = None  # a fitted model's columns ...
     n_features: int | None = None  # ... and their number
     keep: Sequence[str] | None = None  # the columns to hand back, when annotating
 
     @property
-    def weight_column(self) -> str | None:
-        """The name of the column that holds the weights, if one does."""
-        return self.weights if isinstance(self.weights, str) else None
+    def side_columns(self) -> dict[str, str]:
+        """The column that holds each side array, if one does."""
+        return {side: value for side, value in self.sides.items() if isinstance(value, str)}
+
+    @property
+    def side_arrays(self) -> dict[str, Any]:
+        """The side arrays that are given beside X."""
+        return {side: value for side, value in self.sides.items() if not isinstance(value, str)}
+
+    @property
+    def is_weighted(self) -> bool:
+        """Whether the rows have weights."""
+        return WEIGHTS in self.sides
 
     def features_among(self, columns: Sequence[Any]) -> list[Any]:
         """Choose the features among a table's columns: the model's by name, or else the rest."""
@@ -41,7 +50,7 @@ class Request(NamedTuple):
         for role, wanted in [
             ("the model's", self.names or ()),
             ("the kept", self.keep or ()),
-            ("the sample_weight", [self.weight_column] if self.weight_column else ()),
+            *((f"the {side}", [column]) for side, column in self.side_columns.items()),
         ]:
             if absent := [name for name in wanted if name not in present]:
                 raise ValueError(f"X lacks {role} column(s) {absent}. It has {list(columns)}.")
@@ -49,12 +58,13 @@ class Request(NamedTuple):
 
     def require_no_names(self) -> None:
         """Refuse columns that are asked for by name, of rows that have none."""
-        if named := [*(self.keep or ()), *filter(None, [self.weight_column])]:
+        if named := [*(self.keep or ()), *self.side_columns.values()]:
             raise ValueError(f"X has no column names, so it has no column {named[0]!r}.")
 
     def others(self, columns: Sequence[Any]) -> list[Any]:
         """Return the columns that have no other role, though a feature may be kept too."""
-        features = [name for name in columns if name != self.weight_column]
+        taken = set(self.side_columns.values())
+        features = [name for name in columns if name not in taken]
         if len(features) in (self.n_features, 1):  # a lone column may hold whole rows
             return features
         return [name for name in features if name not in (self.keep or ())]
@@ -70,28 +80,6 @@ class Census(NamedTuple):
     def merge(self, other: "Census") -> "Census":
         """Return the count of both sets of rows."""
         return Census(*(a + b for a, b in zip(self, other, strict=True)))  # type: ignore[arg-type]
-
-
-class Coverage(NamedTuple):
-    """What has been observed of each column."""
-
-    columns: Statistics  # of D models with one feature each
-    total_weight: float
-
-    @property
-    def shares(self) -> np.ndarray:
-        """The share of the weight in which each has a value."""
-        return self.columns.counts[:, 0] / self.total_weight
-
-    @property
-    def means(self) -> np.ndarray:
-        """The mean of those values."""
-        return self.columns.means[:, 0, 0]
-
-    @property
-    def variances(self) -> np.ndarray:
-        """Their variance, which is exactly zero if they are all the same."""
-        return self.columns.scatters.reshape(-1) / self.columns.counts[:, 0]
 
 
 def combine(a: Any, b: Any) -> Any:
@@ -122,11 +110,7 @@ class Source(ABC):
     dtype: np.dtype
     threads: Callable[[], int]
     marginalize: bool
-    device: str
-    coverage: Coverage | None = None  # of all rows of a fit that has gaps; samples inherit it
-    rare_rows: Picked | None = None  # those that observe rare columns, once they have been drawn
     pooled_rows = 0  # the size of the sample that is held, where rows are dear to draw
-    on_wave: Callable[[int], None] | None = None  # told how many rows a pass has done
 
     @property
     @abstractmethod
@@ -160,7 +144,7 @@ class Source(ABC):
         return total / n_weighted if total < n_weighted else 1.0
 
     @abstractmethod
-    def reduce(self, task: Task) -> Any:
+    def reduce(self, task: Task, on_rows: OnRows = None) -> Any:
         """Run a task on each table that has any weight, and `combine` the results in order."""
 
     @abstractmethod
@@ -172,20 +156,12 @@ class Source(ABC):
         """Return the kept columns, with a task's columns beside them."""
 
     @abstractmethod
-    def draw(self, size: int, rng: Random) -> Picked:
+    def draw(self, size: int, rng: Random) -> Batch:
         """Draw about ``size`` rows by weight, or all that have any."""
 
     @abstractmethod
-    def with_rows(self, rows: np.ndarray, weights: np.ndarray | None) -> "Table":
+    def with_rows(self, rows: np.ndarray, sides: Mapping[str, Any] = NO_SIDES) -> "Source":
         """Return a table of other rows, on the same threads."""
-
-    @abstractmethod
-    def in_float64(self) -> "Source":
-        """Return the same rows, to be computed in float64."""
-
-    def sample(self, size: int, rng: Random) -> "Table":
-        """Return a table of the rows that `draw` picks."""
-        return self.with_rows(*self.draw(size, rng)[1:])
 
     def for_fitting(self, sample_rows: int, rng: Random) -> "Source":
         """Return these rows, ready for many passes and for samples of up to ``sample_rows``."""

@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.data.batch import WEIGHTS, Chunk
 from fastgmm.data.frames import column_names
 from fastgmm.data.local import Local, Partition
-from fastgmm.data.partitioned import Weighted, offer_at_random
+from fastgmm.data.partitioned import offer_at_random
+from fastgmm.data.readers import Arrays
 from fastgmm.data.shortlist import Shortlist
 from fastgmm.data.source import Request
 
@@ -46,7 +48,7 @@ def _chunks(stream: Iterable[Any]) -> Iterator[Any]:
     for batch in stream:
         is_pair = isinstance(batch, tuple) and len(batch) == 2 and len(np.shape(batch[0])) == 2
         if len(batch[0] if is_pair else batch):
-            yield Weighted(*batch) if is_pair else batch
+            yield Chunk(batch[0], {WEIGHTS: batch[1]}) if is_pair else batch
 
 
 class Stream(Local):
@@ -55,21 +57,21 @@ class Stream(Local):
     # The user's iterator may be bound to its thread, or fill one buffer again and again.
     _reads_ahead = False
 
-    def __init__(self, X: Batches | Iterator[Any], request: Request) -> None:
+    def __init__(self, X: Batches | Iterator[Any], request: Request, arrays: Arrays) -> None:
         self._replay = X.make_iterator if isinstance(X, Batches) else None
         chunks = _chunks(X.make_iterator() if isinstance(X, Batches) else X)
         first = next(chunks, None)
-        # The look at the first batch becomes the first pass. Copies of this source share it.
+        # The look at the first batch becomes the first pass.
         self._started = [chain([] if first is None else [first], chunks)]
         self._is_empty = first is None
-        head = first.rows if isinstance(first, Weighted) else first
+        head = first.rows if isinstance(first, Chunk) else first
         if first is None:
             head, columns = np.empty((0, 0)), None
         elif (columns := column_names(head)) is None:
             request.require_no_names()
         else:
             columns = request.features_among(columns)
-        super().__init__(head, columns, request)
+        super().__init__(head, columns, request, arrays)
         if first is None:
             self.names = request.names
         elif isinstance(head, np.ndarray | list | tuple):  # frames that follow still go by name

@@ -1,24 +1,38 @@
 """Weighted rows in memory, with the thread budget of the call that reads them."""
 
-import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from fastgmm.data import annotations
-from fastgmm.data.frames import column_names
-from fastgmm.data.on_card import CardReader, CardRows, open_rows, weights_on_host
-from fastgmm.data.readers import FLOAT64, ArrayReader, Reader
-from fastgmm.data.shortlist import Picked
-from fastgmm.data.source import Census, ColumnsTask, Random, Request, RowTask, Source, Task
+from fastgmm.data.batch import WEIGHTS, Batch
+from fastgmm.data.frames import column_names, open_reader, read_side
+from fastgmm.data.readers import HOST, ArrayReader, Arrays, Reader
+from fastgmm.data.source import (
+    NO_SIDES,
+    Census,
+    ColumnsTask,
+    OnRows,
+    Random,
+    Request,
+    RowTask,
+    Source,
+    Task,
+)
 from fastgmm.data.weights import Weights
 from fastgmm.kernels.cpu.columns import Columns
 from fastgmm.kernels.runtime.threads import thread_counter
-from fastgmm.kernels.sweep import Sweep
 
 _CHUNK_BYTES = 2**23
 _CONVERT_ONCE_BYTES = 2**24  # a table this small is converted once, not in every pass
+
+
+def _side_array(name: str, values: Any, n_rows: int) -> np.ndarray:
+    values = np.asarray(values)
+    if values.ndim and len(values) != n_rows:
+        raise ValueError(f"{name} has shape {values.shape}, but X has {n_rows} rows.")
+    return values if values.ndim else np.broadcast_to(values, n_rows)
 
 
 class Table(Source):
@@ -26,52 +40,49 @@ class Table(Source):
 
     census = Census()
     first_row = 0  # its position in a larger source
-    # The share of components for which float32 may be too coarse before float64 takes over.
-    coarse_share = 0.0
-    sweep: Sweep | None = None  # the last pass, whose memory the next may use again
     origin: Any = None  # what the user gave, ...
     keep: Sequence[str] = ()  # ... and its columns that annotations hand back
 
     def __init__(
         self,
         reader: Reader,
-        weights: Any,
+        sides: Mapping[str, Any],
         threads: Callable[[], int],
         marginalize: bool,
-        device: str = "cpu",
     ) -> None:
         self.reader, self.threads, self.marginalize = reader, threads, marginalize
         (n, self.n_features), self.dtype, self.names = reader.shape, reader.dtype, reader.names
-        if weights is None:
+        self.sides = sides and {name: _side_array(name, sides[name], n) for name in sides}
+        if WEIGHTS not in sides:
             self.weights, self.census = None, Census(n, n, float(n))
         else:
-            self.weights = Weights(weights_on_host(weights, device), n, reader.locate)
+            self.weights = Weights(sides[WEIGHTS], n, reader.locate)
             self.census = Census(n, self.weights.n_positive, self.weights.total)
-        self._columns, self._has_gaps = reader.columns(), None if marginalize else False
+        self._columns, self._has_missing = reader.columns(), None if marginalize else False
         self._whole: dict[np.dtype, np.ndarray | None] = {}
-        self.device = device
-        self.on_card = None if device == "cpu" else CardRows(reader, self.weights, device)
 
     @classmethod
-    def open(cls, X: Any, request: Request = Request()) -> "Table":  # noqa: B008 - immutable
+    def open(cls, X: Any, request: Request = Request(), arrays: Arrays = HOST) -> "Table":  # noqa: B008
         """Wrap an array or a frame. Its values are checked as they are read."""
-        names, weights, device = column_names(X), request.weights, request.device
+        names, sides = column_names(X), request.sides
         if names is None:
-            if request.keep or weights is not None:
+            if request.keep or sides:
                 request.require_no_names()
-        elif request.keep is not None or request.weight_column:
+        elif request.keep is not None or request.side_columns:
             # As in scikit-learn, a frame with the wrong columns is otherwise an error.
             by_name = request.names if request.keep is not None else None
             names = request._replace(names=by_name).features_among(names)
-            weights = X[weights] if request.weight_column else weights
+        if sides:
+            sides = {name: arrays.fetch(own, name) for name, own in request.side_arrays.items()}
+            sides |= {name: read_side(X, column) for name, column in request.side_columns.items()}
         threads = thread_counter(request.n_jobs)
-        table = cls(open_rows(X, names, device), weights, threads, request.marginalize, device)
+        table = cls(open_reader(X, names, arrays), sides, threads, request.marginalize)
         table.origin, table.keep = X, request.keep or ()
         return table
 
-    def with_rows(self, rows: np.ndarray, weights: np.ndarray | None) -> "Table":
+    def with_rows(self, rows: np.ndarray, sides: Mapping[str, Any] = NO_SIDES) -> "Table":
         """Return a table of other rows, on the same threads."""
-        return table_like(self, rows, weights)
+        return Table(ArrayReader(rows), sides, self.threads, self.marginalize)
 
     @property
     def rows_per_model(self) -> int:
@@ -84,18 +95,24 @@ class Table(Source):
         return 1.0 if self.weights is None else self.weights.unit
 
     @property
-    def has_gaps(self) -> bool:
+    def has_missing(self) -> bool:
         """Whether any value is missing. Complete rows need no kernel for that."""
-        if self._has_gaps is None:
+        if self._has_missing is None:
             chunks = (self.read(*bounds, self.dtype) for bounds in self.chunks())
-            self._has_gaps = any(np.isnan(chunk.min()) for chunk in chunks)
-        return self._has_gaps
+            self._has_missing = any(np.isnan(chunk.min()) for chunk in chunks)
+        return self._has_missing
+
+    def row_weights(self, start: int, stop: int) -> np.ndarray:
+        """Return the weights of some rows, in float64."""
+        return (
+            np.ones(stop - start) if self.weights is None else self.weights.take(slice(start, stop))
+        )
 
     def faults(self, matrix: np.ndarray) -> np.ndarray:
         """Say which of some rows' values are not allowed."""
         return np.isinf(matrix) if self.marginalize else ~np.isfinite(matrix)
 
-    def reduce(self, task: Task) -> Any:
+    def reduce(self, task: Task, on_rows: OnRows = None) -> Any:
         """Run the task, unless no row has any weight."""
         return task(self) if self.census.n_weighted else None
 
@@ -112,20 +129,6 @@ class Table(Source):
 
             return pyarrow.table(annotations.as_arrow(self.origin, self.keep, task(self)))
         return annotations.as_frame(self.origin, self.keep, task(self))
-
-    def for_fitting(self, sample_rows: int, rng: Random) -> Source:
-        """Return these rows, which from now on stay on their card if they have one."""
-        if self.on_card is not None:
-            self.on_card.keep()
-        return super().for_fitting(sample_rows, rng)
-
-    def in_float64(self) -> "Table":
-        """Return the same rows, to be computed in float64."""
-        if self.dtype == FLOAT64:
-            return self
-        table = copy.copy(self)
-        table.dtype = FLOAT64
-        return table
 
     def whole(self, dtype: np.dtype) -> np.ndarray | None:
         """Return all rows as one matrix of ``dtype``, unless that would take a large copy."""
@@ -161,23 +164,27 @@ class Table(Source):
         step = self.chunk_rows
         return ((start, min(start + step, self.n_rows)) for start in range(0, self.n_rows, step))
 
-    def pick(self, rows: np.ndarray) -> Picked:
-        """Return the rows at sorted positions, checked to be finite, with their own weights."""
-        if isinstance(self.reader, CardReader):
-            matrix = self.reader.matrix.take(rows, self.dtype)
-        elif (whole := self.whole(self.dtype)) is not None:
-            matrix = whole.take(rows, axis=0) if whole.flags.c_contiguous else whole[rows]
-        else:
-            matrix = np.empty((len(rows), self.n_features), self.dtype)
-            for start, stop in self.chunks():
-                first, last = np.searchsorted(rows, (start, stop))
-                if first < last:
-                    chunk = self.read(rows[first], rows[last - 1] + 1, self.dtype)
-                    matrix[first:last] = chunk[rows[first:last] - rows[first]]
-        if self.faults(matrix).any():
+    def pick(self, rows: np.ndarray) -> Batch:
+        """Return the rows at sorted positions, checked to be finite, with their side arrays."""
+        if self.faults(matrix := self._take(rows)).any():
             self.require_finite()
-        weights = None if self.weights is None else self.weights.take(rows)
-        return Picked(self.first_row + rows, matrix, weights)
+        sides = {name: values[rows] for name, values in self.sides.items()}
+        if self.weights is not None:
+            sides[WEIGHTS] = self.weights.take(rows)
+        return Batch(self.first_row + rows, matrix, sides)
+
+    def _take(self, rows: np.ndarray) -> np.ndarray:
+        if (matrix := self.reader.take(rows, self.dtype)) is not None:
+            return matrix
+        if (whole := self.whole(self.dtype)) is not None:
+            return whole.take(rows, axis=0) if whole.flags.c_contiguous else whole[rows]
+        matrix = np.empty((len(rows), self.n_features), self.dtype)
+        for start, stop in self.chunks():
+            first, last = np.searchsorted(rows, (start, stop))
+            if first < last:
+                chunk = self.read(rows[first], rows[last - 1] + 1, self.dtype)
+                matrix[first:last] = chunk[rows[first:last] - rows[first]]
+        return matrix
 
     def require_finite(self) -> None:
         """Raise an error that names the first value that is not allowed, if there is one."""
@@ -194,7 +201,7 @@ class Table(Source):
                     "or use missing='marginalize' to go by the observed ones."
                 )
 
-    def draw(self, size: int, rng: Random) -> Picked:
+    def draw(self, size: int, rng: Random) -> Batch:
         """Draw about ``size`` rows by weight, or all that have any.
 
         One row comes from each of ``size`` consecutive strata of equal weight, so sorted input is
@@ -216,13 +223,4 @@ class Table(Source):
             found.append(start + np.searchsorted(running, marks[first:last], side="right"))
             reached = running[-1]
         rows, repeats = np.unique(np.concatenate(found), return_counts=True)
-        return self.pick(rows)._replace(weights=repeats.astype(float))
-
-
-def table_like(source: Source, rows: np.ndarray, weights: np.ndarray | None) -> Table:
-    """Return a table of other rows, which is computed on as ``source`` is."""
-    table = Table(ArrayReader(rows), weights, source.threads, source.marginalize, source.device)
-    table.coverage = source.coverage
-    if table.on_card is not None:
-        table.on_card.keep()
-    return table
+        return self.pick(rows).with_weights(repeats.astype(float))

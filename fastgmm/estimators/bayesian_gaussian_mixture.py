@@ -6,17 +6,19 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from fastgmm.data.source import Random, Source
+from fastgmm.data.source import Random
+from fastgmm.em.fit import Fit
+from fastgmm.em.normal import summarise
+from fastgmm.em.progress import Progress
+from fastgmm.em.settings import Given, Problem, Settings
+from fastgmm.engine.engine import Engine
 from fastgmm.estimators import checks, exchange
-from fastgmm.estimators.fitted_by_em import FittedByEM
-from fastgmm.fitting.bayesian import bayesian_pool, fit_bayesian
-from fastgmm.fitting.finishing import Fit
-from fastgmm.fitting.normal import summarise
-from fastgmm.fitting.progress import Monitor, Progress
-from fastgmm.fitting.settings import Given, Settings
-from fastgmm.model.families import DIAG, FULL, Family
-from fastgmm.model.mixture import Densities
-from fastgmm.model.variational import Posterior, Prior
+from fastgmm.estimators.gaussian_mixture import GaussianMixture
+from fastgmm.estimators.mixture_base import MixtureEstimator
+from fastgmm.estimators.sufficient_statistics import SufficientStatistics
+from fastgmm.models.densities import Densities
+from fastgmm.models.variational import Conjugate, Hyperparameters, Posterior
+from fastgmm.search.bayesian import fit_bayesian
 
 if TYPE_CHECKING:
     import sklearn.mixture
@@ -24,12 +26,18 @@ if TYPE_CHECKING:
 _PRIOR_TYPES = ("dirichlet_process", "dirichlet_distribution")
 
 
-def _one_matrix(family: Family, value: Any, d: int) -> np.ndarray:
-    """Convert ``covariance_prior``, which is shaped like one component's covariance, to (D, E)."""
-    return family.from_public(np.asarray(value, float), 1, d)[0, 0]
+def _with_prior(settings: Settings, prior: Hyperparameters, total_weight: float) -> Settings:
+    # scikit-learn's bound is a total, where the solver takes a mean.
+    tol = settings.tol and settings.tol / total_weight
+    return settings._replace(tol=tol, prior=Conjugate(prior, total_weight))
 
 
-class BayesianGaussianMixture(FittedByEM):
+def _as_posterior(fit: Fit, settings: Settings) -> Fit:
+    """Return a fit with its prior. That prevents collapse, and is meant to empty components."""
+    return fit._replace(degenerate={}, prior=settings.prior)
+
+
+class BayesianGaussianMixture(MixtureEstimator):
     """A variational Bayesian mixture of normals; a drop-in for scikit-learn's class.
 
     Components that the data do not need are left with almost no weight.
@@ -66,7 +74,7 @@ covariance_prior_
     lower_bound_, lower_bounds_
         The total variational bound, less its constants, after each update.
     weights_, means_, covariances_, precisions_, precisions_cholesky_, converged_, n_iter_, \
-reg_covar_, n_samples_seen_, n_features_in_, feature_names_in_
+reg_covar_, floors_, shrinkage_, n_samples_seen_, n_features_in_, feature_names_in_
         As for `GaussianMixture`.
     """
 
@@ -78,6 +86,7 @@ reg_covar_, n_samples_seen_, n_features_in_, feature_names_in_
     mean_prior_: np.ndarray
     degrees_of_freedom_prior_: float
     covariance_prior_: Any
+    _plain_class = GaussianMixture
 
     def __init__(
         self,
@@ -138,9 +147,10 @@ reg_covar_, n_samples_seen_, n_features_in_, feature_names_in_
             )
         return False
 
-    def _prior(self, rows: Source, settings: Settings) -> Prior:
+    def _prior(self, rows: Engine, settings: Settings) -> Hyperparameters:
         """Check the priors, and take those that are not given from the rows."""
-        family, d = settings.family, rows.n_features
+        family, d, total = settings.family, rows.source.n_features, rows.source.total_weight
+        form = family.form
 
         def number(name: str, default: float) -> float:
             value = getattr(self, name)
@@ -157,50 +167,55 @@ reg_covar_, n_samples_seen_, n_features_in_, feature_names_in_
                 f"should be greater than {d - 1}, but got {freedom:.3f}."
             )
         if self.mean_prior is None or self.covariance_prior is None:
-            overall, _ = summarise(rows, DIAG if family.diagonal else FULL)
+            overall, _ = summarise(rows, form.separate())
             # Unbiased, as in scikit-learn, unless the weights are shares and not counts.
-            divisor = rows.total_weight - (1 if rows.total_weight > 1.5 else 0)
+            divisor = total - (1 if total > 1.5 else 0)
             mean, covariance = overall.means[0, 0], overall.scatters[0, 0] / divisor
-            covariance = np.broadcast_to(family.constrain(covariance), covariance.shape).copy()
+            covariance = np.broadcast_to(form.project(covariance), covariance.shape).copy()
         if self.mean_prior is not None:
             mean = checks.array("means", self.mean_prior, (d,))
         if self.covariance_prior is not None:
-            value = self.covariance_prior if family.shared else [self.covariance_prior]
+            value = self.covariance_prior if form.shared else [self.covariance_prior]
             covariance = checks.matrices("covariance_prior", value, family, 1, d)[0][0, 0]
-        return Prior(is_process, concentration, mean_precision, mean, freedom, covariance)
+        return Hyperparameters(is_process, concentration, mean_precision, mean, freedom, covariance)
 
-    def _pool_size(self, source: Source, settings: Settings) -> int:
-        return bayesian_pool(source, settings)
+    def _run_solver(self, problem: Problem, settings: Settings, given: Given, rng: Random) -> Fit:
+        total = problem.source.total_weight
+        settings = _with_prior(settings, self._prior(problem.rows, settings), total)
+        given = given._replace(likelihood=given.likelihood / total)
+        return _as_posterior(fit_bayesian(problem, settings, given, rng), settings)
 
-    def _run_solver(
-        self, rows: Source, settings: Settings, given: Given, rng: Random, monitor: Monitor
-    ) -> Fit:
-        settings = settings._replace(prior=self._prior(rows, settings))
-        return fit_bayesian(rows, settings, given, rng, monitor)._replace(prior=settings.prior)
+    def update(self, statistics: SufficientStatistics) -> Self:
+        """Take one exact variational step, from the merged `statistics` of all rows."""
+        self._require_fitted()
+        total = self._own_statistics(statistics, self._identity()).counts.sum()
+        settings = _with_prior(self._settings(), self._fitted_prior(), float(total))
+        fit = _as_posterior(self._step(statistics, settings), settings)
+        return self._keep(fit, self._dtype(), self._names())
 
     def _attributes(self, fit: Fit, dtype: np.dtype) -> dict[str, Any]:
-        prior, mixture, total = fit.prior, fit.mixture, fit.total_weight
-        assert prior is not None
+        mixture, total = fit.mixture, fit.total_weight
+        assert isinstance(fit.prior, Conjugate)
         assert total is not None
-        family = mixture.family
-        posterior = prior.posterior(mixture.weights * total, family.shared)
+        form, prior = mixture.form, fit.prior.parameters
+        posterior = prior.posterior(mixture.weights * total, form)
         concentrations, remainders, mean_precisions, freedoms = posterior
         shown = fit._replace(
-            mixture=mixture._replace(weights=posterior.weights()),
+            mixture=mixture.replace(weights=posterior.weights()),
             history=[bound * total for bound in fit.history],
         )
-        covariance = family.to_public(prior.covariance[None], 1)
+        covariance = form.to_public(prior.covariance[None], 1)
         return super()._attributes(shown, dtype) | {
             "weight_concentration_": (
                 concentrations[0] if remainders is None else (concentrations[0], remainders[0])
             ),
             "mean_precision_": mean_precisions[0],
-            "degrees_of_freedom_": freedoms[0, 0] if family.shared else freedoms[0],
+            "degrees_of_freedom_": freedoms[0, 0] if form.shared else freedoms[0],
             "weight_concentration_prior_": prior.concentration,
             "mean_precision_prior_": prior.mean_precision,
             "mean_prior_": prior.mean,
             "degrees_of_freedom_prior_": prior.freedom,
-            "covariance_prior_": covariance if family.shared else covariance[0],
+            "covariance_prior_": covariance if form.shared else covariance[0],
         }
 
     def _posterior(self) -> Posterior:
@@ -214,21 +229,24 @@ reg_covar_, n_samples_seen_, n_features_in_, feature_names_in_
         offsets = self._posterior().log_offsets(densities.means.shape[2])
         return densities._replace(log_weights=offsets)
 
-    def _resumed(self) -> Fit:
-        fit = super()._resumed()
-        prior = Prior(
+    def _fitted_prior(self) -> Hyperparameters:
+        form, d = self._family().form, self.means_.shape[1]
+        return Hyperparameters(
             isinstance(self.weight_concentration_, tuple),
             self.weight_concentration_prior_,
             self.mean_precision_prior_,
             np.asarray(self.mean_prior_, float),
             self.degrees_of_freedom_prior_,
-            _one_matrix(fit.mixture.family, self.covariance_prior_, len(fit.floor)),
+            form.from_public(np.asarray(self.covariance_prior_, float), 1, d)[0, 0],
         )
-        counts = np.maximum(self._posterior().mean_precisions - prior.mean_precision, 1e-300)
+
+    def _resumed(self) -> Fit:
+        fit = super()._resumed()
+        counts = np.maximum(self._posterior().mean_precisions - self.mean_precision_prior_, 1e-300)
         total = float(counts.sum())
         history = [bound / total for bound in fit.history]
-        mixture = fit.mixture._replace(weights=counts / total)
-        return fit._replace(mixture=mixture, history=history, total_weight=total, prior=prior)
+        mixture = fit.mixture.replace(weights=counts / total)
+        return fit._replace(mixture=mixture, history=history, total_weight=total)
 
     def _warm_start(self) -> Given:
         return super()._warm_start()._replace(log_offsets=self._densities().log_weights)

@@ -12,8 +12,10 @@ from typing import Any
 import numpy as np
 
 from fastgmm.data.source import Random, Source
-from fastgmm.model.families import FAMILIES, Family
-from fastgmm.model.mixture import factorise
+from fastgmm.em.settings import Settings
+from fastgmm.models.families import Diag
+from fastgmm.models.mixture import FAMILIES, Family
+from fastgmm.search.starts import METHODS
 
 _MATRIX_COPIES = 12  # at a fit's peak: models, factors, statistics, block sums and attributes
 
@@ -80,6 +82,22 @@ def family(value: Any) -> Family:
     return FAMILIES[option("covariance_type", value, FAMILIES)]
 
 
+def settings(estimator: Any) -> Settings:
+    """Check the parameters that steer a fit of one K and family."""
+    if not isinstance(estimator.warm_start, bool | np.bool_):
+        raise refuse("warm_start", estimator.warm_start, "True or False")
+    return Settings(
+        family=family(estimator.covariance_type),
+        n_components=integer("n_components", estimator.n_components, 1),
+        tol=number_or_auto("tol", estimator.tol),
+        reg_covar=number_or_auto("reg_covar", estimator.reg_covar),
+        max_iter=integer("max_iter", estimator.max_iter, 0),
+        n_init=integer("n_init", estimator.n_init, 1),
+        init_params=option("init_params", estimator.init_params, METHODS),
+        automatic=option("solver", estimator.solver, ("auto", "em")) == "auto",
+    )
+
+
 def n_samples(value: Any) -> int:
     """Check the number of rows to draw."""
     if not isinstance(value, Integral) or value < 1:
@@ -99,7 +117,7 @@ def n_jobs(value: Any) -> int | None:
 def device(value: Any) -> str:
     """Check ``device``. PyTorch's devices are taken by their names."""
     if (name := str(value)) != "cpu" and not re.fullmatch("cuda(:[0-9]+)?", name):
-        raise refuse("device", value, "'cpu', 'cuda', or a card's number as in 'cuda:1'")
+        raise refuse("device", value, "'cpu', 'cuda', or a GPU's number as in 'cuda:1'")
     return name
 
 
@@ -161,16 +179,16 @@ def matrices(
     kind: str, value: Any, family: Family, k: int, d: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Check covariances or precisions, and return them and their factors as batches of one."""
-    name = f"{family.name} {kind}"
-    result = family.from_public(array(name, value, family.public_shape(k, d)), k, d)
+    name, form = f"{family.name} {kind}", family.form
+    result = form.from_public(array(name, value, form.public_shape(k, d)), k, d)
     symmetric = True
-    if not family.diagonal:
+    if form.correlated:
         mirrored, spreads = result.swapaxes(2, 3), np.sqrt(np.abs(result.diagonal(0, 2, 3)))
-        symmetric = bool((np.abs(result - mirrored) <= 1e-5 * family.outer(spreads)).all())
+        symmetric = bool((np.abs(result - mirrored) <= 1e-5 * form.outer(spreads)).all())
         result = np.ascontiguousarray((result + mirrored) / 2)
-    factors, sound = factorise(family, result)
-    if not (symmetric and sound):
-        needed = "positive" if family.diagonal else "symmetric, positive-definite"
+    factors, is_definite = form.factorise(result)
+    if not (symmetric and is_definite):
+        needed = "symmetric, positive-definite" if form.correlated else "positive"
         raise ValueError(f"{name!r} should be {needed}")
     return result, factors
 
@@ -202,9 +220,9 @@ def _memory_limit() -> float:
 
 def fits_in_memory(family: Family, k: int, d: int) -> None:
     """Refuse a model that could not be fitted in this machine's memory."""
-    needed = 8 * _MATRIX_COPIES * (math.prod(family.shape(k, d)) + k * d)
+    needed = 8 * _MATRIX_COPIES * (math.prod(family.form.shape(k, d)) + k * d)
     if needed > 2**27 and needed > (limit := _memory_limit()):
-        advice = "" if family.diagonal else "covariance_type='diag', "
+        advice = f"covariance_type={Diag.name!r}, " * family.form.correlated
         raise MemoryError(
             f"Fitting {k} component(s) with {family.name} covariance to {d:,} features needs about "
             f"{needed / 1e9:,.1f} GB of memory, and there are {limit / 1e9:,.1f} GB. "

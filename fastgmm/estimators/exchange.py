@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-_OURS_ALONE = ("reg_covar_", "degenerate_components_", "n_samples_seen_")
+_OURS_ALONE = ("reg_covar_", "floors_", "shrinkage_", "degenerate_components_", "n_samples_seen_")
 
 
 def _their_class(name: str) -> Any:
@@ -28,6 +28,7 @@ def from_sklearn(kind: Any, name: str, model: Any) -> Any:
     check_is_fitted(model)
     d, result = model.means_.shape[1], kind(**model.get_params(), solver="em")
     own = {"reg_covar_": np.full(d, float(model.reg_covar)), "_fitted_type": model.covariance_type}
+    own |= {"floors_": np.zeros(model.means_.shape), "shrinkage_": np.zeros(len(model.means_))}
     if hasattr(model, "lower_bounds_"):  # a tied Bayesian model has them as arrays of one value
         bounds = np.ravel(model.lower_bounds_).tolist()
         own |= {"lower_bounds_": bounds, "lower_bound_": np.asarray(model.lower_bound_).item()}
@@ -40,6 +41,7 @@ def to_sklearn(estimator: Any, name: str) -> Any:
     estimator._require_fitted()
     model = _their_class(name)()
     params = {name: getattr(estimator, name) for name in model.get_params()}
+    params["covariance_type"] = estimator._family().form.name
     if estimator.tol == "auto":
         del params["tol"]
     if estimator.reg_covar == "auto":

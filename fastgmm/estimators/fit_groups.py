@@ -9,19 +9,18 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastgmm.data.grouping import Grouping
 from fastgmm.data.table import Table
+from fastgmm.em.fit import finish
+from fastgmm.em.settings import Given, Problem, Settings
+from fastgmm.engine.engine import Engine
 from fastgmm.estimators import checks
-from fastgmm.estimators.density import DensityEstimator
-from fastgmm.estimators.fitted_by_em import FittedByEM
+from fastgmm.estimators.base import Estimator
+from fastgmm.estimators.columns import match_columns
 from fastgmm.estimators.gaussian_mixture import GaussianMixture
 from fastgmm.estimators.group_fits import GroupFits, Stack
-from fastgmm.fitting.many import fit_many
-from fastgmm.fitting.settings import Given, Settings
 from fastgmm.kernels.runtime.threads import run_tasks
-from fastgmm.model.mixture import Mixture
+from fastgmm.search.solver import fit_by_search
 
 _MOST_ROWS = 4096  # in a group that shares a pass; a larger one pays for its own overhead
-_LEAST_ROWS_PER_COMPONENT = 3  # with fewer, a group is sure to need the full rules
-_SEARCHES = 2
 _BATCH_VALUES = 2**19  # in a batch's rows, or its models
 
 
@@ -31,21 +30,21 @@ class GroupFitWarning(ConvergenceWarning):
 
 def _shared_start(estimator: GaussianMixture, settings: Settings, d: int) -> Given:
     if estimator.__sklearn_is_fitted__():
-        # The floor follows each group's own scale, and not that of the start.
-        return Given(*estimator._resumed().mixture.arrays)
+        return Given(estimator._resumed().mixture.parameters, is_refit=True)
     return estimator._given_start(settings, d)
 
 
 def _batches(grouping: Grouping, settings: Settings, given: Given) -> list[np.ndarray]:
     """Return the groups that can share their passes, in batches of similar size."""
-    n_given = sum(part is not None for part in given.arrays)
     is_plain = settings.automatic and settings.n_init == 1 and settings.init_params == "kmeans"
-    if not settings.max_iter or not (n_given == 3 or (n_given == 0 and is_plain)):
+    if not settings.max_iter or not (
+        given.whole(settings.family) or (is_plain and not given.parts)
+    ):
         return []
     sizes, k, d = grouping.sizes, settings.n_components, grouping.table.n_features
-    suited = (sizes >= _LEAST_ROWS_PER_COMPONENT * k) & (sizes <= _MOST_ROWS) & grouping.ordinary()
+    suited = (sizes >= max(k, 2)) & (sizes <= _MOST_ROWS) & grouping.ordinary()
     waiting = np.flatnonzero(suited)[np.argsort(sizes[suited], kind="stable")]
-    batches, model_values = [], 8 * settings.family.n_parameters(k, d)
+    batches, model_values = [], 8 * settings.family.count_parameters(k, d)
     while len(waiting):
         smallest = sizes[waiting[0]]
         count = _BATCH_VALUES // max(smallest * d, model_values) + 1
@@ -61,30 +60,32 @@ def _fit_mixtures(fits: GroupFits, grouping: Grouping, seed: int, threads: int) 
     assert stack is not None
     settings, table = estimator._settings(), grouping.table
     given = _shared_start(estimator, settings, table.n_features)
-    start = None if given.means is None else Mixture(settings.family, *given.arrays)  # type: ignore[arg-type]
+    start = given.whole(settings.family)
     batches = _batches(grouping, settings, given)
     failures: dict[int, str] = {}
     alone = np.ones(len(grouping.keys), bool)
 
     def together(batch: np.ndarray) -> None:
-        rng = np.random.default_rng([seed, batch[0]])
-        # A search that met only collapses often does better from other starts.
-        for _ in range(_SEARCHES if start is None else 1):
-            groups = grouping.together(batch, max(threads // len(batches), 1))
-            try:
-                found = fit_many(groups, settings, start, rng)
-            except ValueError:
-                return  # alone, each group shows whether it was the cause
-            stack.put_many(batch, found)
-            alone[batch[found.sound]] = False
-            if not len(batch := batch[~found.sound]):
-                return
+        problem = Problem(Engine(grouping.together(batch, max(threads // len(batches), 1))))
+        try:
+            if start is None:
+                found = fit_by_search(problem, settings, np.random.default_rng([seed, batch[0]]))
+            else:
+                found = finish(
+                    problem, settings, start.select(np.zeros(len(batch), np.intp)), given
+                )
+            found.run.mixture.densities()
+        except ValueError:
+            return  # alone, each group shows whether it was the cause
+        stack.put_many(batch, found)
+        alone[batch] = False
 
     def apart(group: int) -> None:
         own = copy.copy(estimator)
         own.random_state = (seed + group) % 2**32
         try:
-            stack.put(group, own._solve(grouping.alone(group, inner_threads), settings, given)[0])
+            rows = Engine(grouping.alone(group, inner_threads))
+            stack.put(group, own._solve(rows, settings, given).fit)
         except ValueError as error:
             failures[group] = str(error)
 
@@ -133,7 +134,7 @@ def fit_groups(estimator: Any, X: Any, groups: Any, sample_weight: Any = None) -
     tuple. A fitted mixture is the start for every group, so components line up. A group that
     cannot be fitted is reported in the result's ``failures``, and does not stop the rest.
     """
-    if not isinstance(estimator, DensityEstimator):
+    if not isinstance(estimator, Estimator):
         raise TypeError(f"Expected one of fastgmm's estimators, not {type(estimator).__name__}.")
     quiet = {"verbose": 0, "callback": None, "checkpoint": None}
     template = copy.deepcopy(
@@ -141,17 +142,21 @@ def fit_groups(estimator: Any, X: Any, groups: Any, sample_weight: Any = None) -
             **{name: value for name, value in quiet.items() if name in estimator.get_params()}
         )
     )
-    if (request := estimator._request(sample_weight)).device != "cpu":
+    request = estimator._request(sample_weight)
+    if checks.device(estimator.device) != "cpu":
         raise ValueError("fit_groups needs an estimator with device='cpu'.")
-    is_start = estimator.__sklearn_is_fitted__() and hasattr(estimator, "warm_start")
+    is_start = estimator.__sklearn_is_fitted__() and "warm_start" in estimator.get_params()
     if is_start:
         request = request._replace(names=estimator._names(), n_features=estimator.n_features_in_)
     grouping = Grouping.open(X, groups, request)
     table: Table = grouping.table
     if is_start:
-        estimator._match_columns(table, estimator._names(), estimator.n_features_in_)
+        match_columns(type(estimator).__name__, table, estimator._names(), estimator.n_features_in_)
     seed = int(checks.generator(estimator.random_state).integers(2**32))
-    stack, settings = None, estimator._settings() if isinstance(estimator, FittedByEM) else None
+    stack, settings = (
+        None,
+        estimator._settings() if "warm_start" in estimator.get_params() else None,
+    )
     if settings is not None and isinstance(estimator, GaussianMixture):
         checks.fits_in_memory(settings.family, settings.n_components, table.n_features)
         stack = Stack(settings, len(grouping.keys), table.n_features)

@@ -10,13 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from fastgmm.data.coverage import require_observed
-from fastgmm.data.passes import digest
-from fastgmm.data.source import Random, Source
+from fastgmm.data.digest import digest
+from fastgmm.data.source import Random
+from fastgmm.em.checkpoint import Checkpoint
+from fastgmm.em.progress import Monitor
+from fastgmm.em.settings import Given, Problem
+from fastgmm.engine.engine import Engine
 from fastgmm.estimators import checks
 from fastgmm.estimators.model_files import plain
-from fastgmm.fitting.checkpoint import Checkpoint
-from fastgmm.fitting.progress import Monitor
+from fastgmm.models.mixture import Mixture
 
 # These do not change the model, so a resumed fit may have others.
 _INCIDENTAL = ("callback", "checkpoint", "device", "n_jobs", "verbose", "verbose_interval")
@@ -33,7 +35,17 @@ def fingerprint(*values: Any) -> str:
     return hashed.hexdigest()[:32]
 
 
-def _open_checkpoint(estimator: Any, start: tuple[Any, ...]) -> Checkpoint | None:
+def _describe_start(estimator: Any, start: Given | None) -> str:
+    """Hash a start, with the floor and the bound of the fit that it continues."""
+    if start is None:
+        return fingerprint()
+    own = vars(estimator) if start.is_refit else {}
+    floor = own.get("reg_covar_", np.zeros(estimator.means_.shape[1])) if own else None
+    parts = (start.parts.get(name) for name in Mixture.parameter_names)
+    return fingerprint(*parts, floor, own.get("lower_bound_", -np.inf), start.log_offsets)
+
+
+def _open_checkpoint(estimator: Any, start: Given | None) -> Checkpoint | None:
     if estimator.checkpoint is None:
         return None
     if not isinstance(estimator.checkpoint, str | os.PathLike):
@@ -44,7 +56,7 @@ def _open_checkpoint(estimator: Any, start: tuple[Any, ...]) -> Checkpoint | Non
     settings = {
         name: fingerprint(plain(value)) for name, value in params.items() if name not in _INCIDENTAL
     }
-    settings |= {"estimator": type(estimator).__name__, "start": fingerprint(*start)}
+    settings |= {"estimator": type(estimator).__name__, "start": _describe_start(estimator, start)}
     return Checkpoint(Path(estimator.checkpoint), settings, int(seed))
 
 
@@ -60,28 +72,27 @@ def _open_monitor(estimator: Any) -> Monitor:
 @contextmanager
 def fit_scope(
     estimator: Any,
-    source: Source,
+    rows: Engine,
     sample_rows: int,
     make_rng: Callable[[Any], Any] = checks.generator,
-    start: tuple[Any, ...] = (),
-) -> Iterator[tuple[Source, Random, Monitor]]:
+    start: Given | None = None,
+) -> Iterator[tuple[Problem, Random]]:
     """Give the rows to fit on, of which samples of up to ``sample_rows`` will be drawn."""
     checkpoint = _open_checkpoint(estimator, start)
     rng = make_rng(estimator.random_state if checkpoint is None else checkpoint.seed)
     monitor = _open_monitor(estimator)
     try:
-        rows = source.for_fitting(sample_rows, rng)
-        require_observed(rows)
+        source = rows.source.for_fitting(sample_rows, rng)
+        problem = Problem(rows.on(source), monitor)
         if checkpoint is not None:
-            columns = {"columns": [str(name) for name in rows.names or range(rows.n_features)]}
-            counts = {"number of rows": rows.n_weighted, "precision": rows.dtype.name}
-            checkpoint.begin(columns | counts | {"values": digest(rows)})
+            columns = {"columns": [str(name) for name in source.names or range(source.n_features)]}
+            counts = {"number of rows": source.n_weighted, "precision": source.dtype.name}
+            checkpoint.begin(columns | counts | {"values": digest(source)})
             monitor.checkpoint = checkpoint
         if estimator.verbose:
-            rows.on_wave = lambda done: monitor.show_pass(done / rows.n_rows)
-        yield rows, rng, monitor
-        rows.on_wave = None
-        source.verify()
+            problem.rows.report_to(lambda done: monitor.show_pass(done / source.n_rows))
+        yield problem, rng
+        rows.source.verify()
         if checkpoint is not None:
             checkpoint.end(finished=not monitor.stopped)
     except (ValueError, MemoryError):

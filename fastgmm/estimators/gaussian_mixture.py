@@ -3,22 +3,26 @@
 import copy
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from fastgmm.data.batch import WEIGHTS
 from fastgmm.data.readers import FLOAT32, FLOAT64
-from fastgmm.data.source import Source
+from fastgmm.data.source import Request
+from fastgmm.em.fit import Fit
+from fastgmm.em.progress import Progress
+from fastgmm.em.settings import Given, Settings
+from fastgmm.engine.engine import Engine
 from fastgmm.estimators import checks, exchange
-from fastgmm.estimators.base import feature_names
-from fastgmm.estimators.fitted_by_em import FittedByEM
+from fastgmm.estimators.columns import feature_names
 from fastgmm.estimators.point_estimate import PointEstimate
 from fastgmm.estimators.reporting import warn_about_components
-from fastgmm.fitting.finishing import Fit
-from fastgmm.fitting.online import Opening, Stepwise
-from fastgmm.fitting.progress import Progress
-from fastgmm.fitting.settings import Given, Settings
-from fastgmm.model.mixture import Mixture, gram
+from fastgmm.estimators.sufficient_statistics import SufficientStatistics
+from fastgmm.models.families import unconstrained
+from fastgmm.models.statistics import Statistics
+from fastgmm.search.stream import Stream
 
 if TYPE_CHECKING:
     import sklearn.mixture
@@ -26,7 +30,7 @@ if TYPE_CHECKING:
 _ASSUMED_ROWS = 100  # per component, behind a model that was not fitted here
 
 
-class GaussianMixture(FittedByEM, PointEstimate):
+class GaussianMixture(PointEstimate):
     """A mixture of normal distributions, fitted by EM; a drop-in for scikit-learn's class.
 
     Parameters
@@ -39,7 +43,8 @@ class GaussianMixture(FittedByEM, PointEstimate):
         "auto" stops when the gain still to come is negligible. A number stops when an iteration
         changes the mean log-likelihood by less.
     reg_covar : "auto" or float, default="auto"
-        Added to the variances. "auto" follows each column's scale within components.
+        "auto" keeps covariances above a floor that follows from each column's resolution, and
+        shrinks those that have few rows. A number is added to the variances in place of both.
     max_iter : int, default=1000
         The most iterations on all rows. With 0, the start is returned.
     n_init : int, default=1
@@ -82,9 +87,13 @@ class GaussianMixture(FittedByEM, PointEstimate):
     lower_bounds_ : list of float
         The same, at each iteration.
     reg_covar_ : (D,) array
-        What was added to each column's variance.
+        Each column's floor, or the number that was added.
+    floors_ : (K, D) array
+        The floor of each component's variance in each column where it binds, and otherwise 0.
+    shrinkage_ : (K,) array
+        The share of each covariance that is borrowed from the others, for want of rows.
     degenerate_components_ : dict
-        Component number to "starved", "collapsed" or "rank-deficient". Empty in a sound fit.
+        Component number to "starved", "collapsed" or "rank-deficient". Empty in most fits.
     n_samples_seen_ : float
         The summed weight of the rows behind the model, if it was fitted here.
     n_features_in_ : int
@@ -92,7 +101,7 @@ class GaussianMixture(FittedByEM, PointEstimate):
         Only after a fit to a table with string column names.
     """
 
-    _opening: Opening | None = None
+    _stream: Stream | None = None
 
     def __init__(
         self,
@@ -141,60 +150,75 @@ class GaussianMixture(FittedByEM, PointEstimate):
 
     def _given_start(self, settings: Settings, d: int) -> Given:
         family, k = settings.family, settings.n_components
-        given = Given()
+        parts = {}
         if self.weights_init is not None:
-            given = given._replace(weights=checks.weights(self.weights_init, k))
+            parts["weights"] = checks.weights(self.weights_init, k)
         if self.means_init is not None:
-            given = given._replace(means=checks.array("means", self.means_init, (k, d))[None])
+            parts["means"] = checks.array("means", self.means_init, (k, d))[None]
         if self.precisions_init is not None:
             _, factors = checks.matrices("precision", self.precisions_init, family, k, d)
-            given = given._replace(covariances=gram(family, factors))
-        return given
+            parts["covariances"] = family.form.gram(factors)
+        return Given(parts)
 
     def _attributes(self, fit: Fit, dtype: np.dtype) -> dict[str, Any]:
-        own = {"degenerate_components_": fit.degenerate, "_opening": None}
-        return super()._attributes(fit, dtype) | own
+        return super()._attributes(fit, dtype) | {"_stream": None}
+
+    def update(self, statistics: SufficientStatistics) -> Self:
+        """Take one exact EM step, from the merged `statistics` of all rows under this model."""
+        fit = self._step(statistics, self._settings())
+        warn_about_components(fit, self._names(), stacklevel=3, known=self._current().degenerate)
+        return self._keep(fit, self._dtype(), self._names())
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Take the next rows of a stream that is seen once, by stepwise EM. ``y`` is ignored.
+        """Take the next rows of a stream that is seen once, in any order. ``y`` is ignored.
 
-        The stream should be in random order. A fitted model is continued. A new one holds the
-        first few thousand rows, and searches again whenever they have doubled.
+        A fitted model is continued. The rows are summarised, and none is kept.
         """
-        settings = self._settings()
+        settings, fit, stream = self._settings(), None, self._stream
+        make_rng = partial(checks.generator, self.random_state)
         if self.__sklearn_is_fitted__():
-            current, names, dtype = self._resumed(), self._names(), self._dtype()
-            source = self._open_known(X, len(current.floor), sample_weight)
+            fit, names, dtype = self._resumed(), self._names(), self._dtype()
+            rows = self._open_known(X, len(fit.reg_covar), sample_weight)
             seen = getattr(self, "n_samples_seen_", _ASSUMED_ROWS * settings.n_components)
-            stream = Stepwise(current, seen, self._opening)
+            stream = stream or Stream.behind(fit, seen, settings.reg_covar or 0.0)
         else:
-            source = self._open(X, sample_weight)
-            stream, names = Stepwise(None, 0.0, Opening()), feature_names(source)
-            dtype = source.dtype
+            rows, seen = self._open(X, sample_weight), 0.0
+            names, dtype = feature_names(rows.source), rows.source.dtype
+        known = {} if fit is None else fit.degenerate
 
-        def fit_anew(rows: Source) -> Fit:
-            plain = copy.copy(self).set_params(checkpoint=None)  # `save` is a stream's checkpoint
-            return plain._solve(rows, settings, self._given_start(settings, rows.n_features))[0]
-
-        for batch in source.steps():
-            stream = stream.advance(batch, settings, fit_anew)
-        if stream.fit is None:
-            raise ValueError(
-                f"The first call needs n_samples >= {max(settings.n_components, 2)}, "
-                f"but got n_samples = {stream.opening.size if stream.opening else 0}."
-            )
-        if stream.opening is None:  # before that, too few rows explain any trouble
-            known = {} if self._opening else getattr(self, "degenerate_components_", {})
-            warn_about_components(stream.fit, stacklevel=3, known=known)
-        fit = stream.fit._replace(total_weight=stream.seen)
-        return self._keep(fit, dtype, names, _opening=stream.opening)
+        for source in rows.source.steps():
+            if fit is None or stream is None:
+                plain = copy.copy(self).set_params(
+                    checkpoint=None
+                )  # `save` is a stream's checkpoint
+                given = self._given_start(settings, source.n_features)
+                fit = plain._solve(rows.on(source), settings, given).fit
+                stream = Stream.of(rows.on(source), settings, make_rng())
+            else:
+                stream, fit = stream.advance(fit, rows.on(source), settings, make_rng)
+            seen += source.total_weight
+        if fit is None:
+            raise ValueError("The first call of partial_fit needs rows, but X has 0 sample(s).")
+        if (
+            seen > _ASSUMED_ROWS * settings.n_components
+        ):  # before that, few rows explain any trouble
+            warn_about_components(fit, names, stacklevel=3, known=known)
+        return self._keep(fit._replace(total_weight=seen), dtype, names, _stream=stream)
 
     def _state(self) -> dict[str, Any]:
-        return super()._state() | {"opening": self._opening and self._opening._asdict()}
+        stream = self._stream
+        stored = stream and stream._asdict() | {"summary": stream.summary[1:]}
+        return super()._state() | {"stream": stored}
 
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
-        self._opening = state["opening"] and Opening(**state["opening"])
+        if stored := state.get("stream"):
+            summary = Statistics(unconstrained(self._family()).form, *stored["summary"])
+            self._stream = Stream(**stored | {"summary": summary})
+        elif opening := state.get("opening"):  # version 1 held a stream's first rows themselves
+            values, weights = (np.concatenate(opening[name]) for name in ("rows", "weights"))
+            rows = Engine.open(values, Request({WEIGHTS: weights}, 1, self._marginalizes()))
+            self._stream = Stream.of(rows, self._settings(), np.random.default_rng(0))
 
     @classmethod
     def from_parameters(
@@ -219,13 +243,13 @@ class GaussianMixture(FittedByEM, PointEstimate):
         k, d = np.shape(means)
         if feature_names is not None and len(feature_names) != d:
             raise ValueError(f"There are {len(feature_names)} feature_names for {d} features.")
-        matrices, factors = checks.matrices("covariance", covariances, family, k, d)
-        mixture = Mixture(
-            family, checks.weights(weights, k), checks.array("means", means, (k, d))[None], matrices
+        matrices, _ = checks.matrices("covariance", covariances, family, k, d)
+        mixture = family(
+            checks.weights(weights, k), checks.array("means", means, (k, d))[None], matrices
         )
         model = cls(**{**params, "n_components": k, "covariance_type": covariance_type})
         dtype = FLOAT32 if np.asarray(means).dtype == FLOAT32 else FLOAT64
-        return model._keep(Fit(mixture, factors, np.zeros(d), [], False, {}), dtype, feature_names)
+        return model._keep(Fit(mixture, np.zeros(d), []), dtype, feature_names)
 
     @classmethod
     def from_sklearn(cls, model: "sklearn.mixture.GaussianMixture") -> Self:
@@ -240,3 +264,6 @@ class GaussianMixture(FittedByEM, PointEstimate):
         It has no "auto", so ``tol`` becomes its default and ``reg_covar`` our smallest floor.
         """
         return exchange.to_sklearn(self, "GaussianMixture")
+
+
+GaussianMixture._plain_class = GaussianMixture

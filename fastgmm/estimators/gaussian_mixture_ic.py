@@ -1,25 +1,27 @@
 """`GaussianMixtureIC`: the best of several mixtures, by an information criterion."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterable
-from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
-from fastgmm.data.row_results import evaluate
 from fastgmm.data.source import Source
+from fastgmm.em.progress import Progress
+from fastgmm.em.settings import Settings
 from fastgmm.estimators import checks
-from fastgmm.estimators.base import feature_names
+from fastgmm.estimators.columns import feature_names
 from fastgmm.estimators.fit_scope import fit_scope
 from fastgmm.estimators.gaussian_mixture import GaussianMixture
+from fastgmm.estimators.mixture_base import Outcome
 from fastgmm.estimators.point_estimate import PointEstimate
-from fastgmm.estimators.reporting import warn_about
-from fastgmm.fitting.criteria import CRITERIA
-from fastgmm.fitting.progress import Progress
-from fastgmm.fitting.selection import Candidate, pool_for, select
-from fastgmm.fitting.settings import Settings
-from fastgmm.model.families import FAMILIES, Family
+from fastgmm.models.families import STANDARD
+from fastgmm.models.mixture import FAMILIES, Family
+from fastgmm.search.criteria import CRITERIA
+from fastgmm.search.sample import pool_size
+from fastgmm.search.selection import Candidate, select
 
 _ROWS_PER_COMPONENT = 4
 
@@ -59,7 +61,6 @@ def _results(candidates: list[Candidate], total_weight: float) -> dict[str, np.n
             "n_parameters": c.n_parameters,
             "status": c.status,
             "n_rows": c.n_rows,
-            "collapse_penalty": 2 * c.penalty * total_weight,
         }
         for c in candidates
     ]
@@ -89,19 +90,20 @@ class GaussianMixtureIC(PointEstimate):
     results_ : dict of arrays
         One row per candidate, ready for ``pandas.DataFrame``. ``status`` is "finished", "failed"
         or "dropped"; a dropped candidate's figures are estimated from ``n_rows`` sampled rows.
-        The winner has the lowest criterion plus ``collapse_penalty``.
+        A finished one is what `GaussianMixture` fits with the same ``random_state``.
     """
 
     best_estimator_: GaussianMixture
     best_params_: dict[str, Any]
     best_index_: int
     results_: dict[str, np.ndarray]
+    _plain_class = GaussianMixture
 
     def __init__(
         self,
         n_components: int | Iterable[int] = (1, 2, 3, 4, 5, 6, 7, 8, 9),
         *,
-        covariance_type: str | Iterable[str] = tuple(FAMILIES),
+        covariance_type: str | Iterable[str] = STANDARD,
         criterion: str = "bic",
         tol: float | str = "auto",
         reg_covar: float | str = "auto",
@@ -131,7 +133,7 @@ class GaussianMixtureIC(PointEstimate):
     def _family(self) -> Family:
         return FAMILIES[self.best_params_["covariance_type"]]
 
-    def _fit(self, X: Any, sample_weight: Any) -> Source:
+    def _outcome(self, X: Any, sample_weight: Any) -> Outcome:
         sizes = sorted(
             {
                 checks.integer("n_components", k, 1)
@@ -147,20 +149,26 @@ class GaussianMixtureIC(PointEstimate):
         )
         max_iter = checks.integer("max_iter", self.max_iter, 1)
         grid = [Settings(family, k, tol, reg_covar, max_iter) for family in families for k in sizes]
-        source = self._open(X, sample_weight)
-        names = feature_names(source)
+        rows = self._open(X, sample_weight)
+        source, names = rows.source, feature_names(rows.source)
         for family in families:  # before the pass that tells which candidates there are rows for
             checks.fits_in_memory(family, sizes[0], source.n_features)
-        with fit_scope(self, source, pool_for(source, grid)) as (rows, rng, monitor):
+        pool = max(pool_size(source, family, sizes[-1]) for family in families)
+        with fit_scope(self, rows, pool) as (problem, rng):
             assert isinstance(rng, np.random.Generator)
-            candidates, winner = select(rows, _feasible(grid, rows), criterion, rng, monitor)
+            candidates, winner = select(problem, _feasible(grid, problem.source), criterion, rng)
         assert winner.fit is not None
-        warn_about(winner.fit, monitor.stopped, stacklevel=4)
+        if sizes[0] < winner.k == sizes[-1]:
+            message = (
+                f"The best K is {winner.k}, the largest that was tried, so a larger one may be "
+                "better. Add larger values to n_components."
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
+        fit = winner.fit._replace(total_weight=source.total_weight)
         chosen: dict[str, Any] = {"n_components": winner.k, "covariance_type": winner.family.name}
         params = {name: value for name, value in self.get_params().items() if name != "criterion"}
-        best = GaussianMixture(**params | chosen)
-        best._keep(winner.fit._replace(total_weight=rows.total_weight), rows.dtype, names)
+        best = GaussianMixture(**params | chosen)._keep(fit, source.dtype, names)
         attributes = {
             name: value for name, value in vars(best).items() if name not in best.get_params()
         }
@@ -168,18 +176,6 @@ class GaussianMixtureIC(PointEstimate):
             "best_estimator_": best,
             "best_params_": chosen,
             "best_index_": candidates.index(winner),
-            "results_": _results(candidates, rows.total_weight),
+            "results_": _results(candidates, source.total_weight),
         }
-        self._replace_fit(attributes, rows.n_features, names)
-        return source
-
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit the candidates to X, (N, D), and keep the best. ``y`` is ignored."""
-        self._fit(X, sample_weight)
-        return self
-
-    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-        """Fit as `fit` does, and return each row's most probable component, (N,)."""
-        source = self._fit(X, sample_weight)
-        task = partial(evaluate, "labels", self._densities(), self._dtype())
-        return source.per_row(task, "prediction")
+        return Outcome(rows, fit, problem.monitor.stopped, attributes)

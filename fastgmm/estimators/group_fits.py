@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from fastgmm.data.grouping import Grouping
-from fastgmm.estimators.base import feature_names
-from fastgmm.fitting.finishing import Fit
-from fastgmm.fitting.many import Fits
-from fastgmm.fitting.settings import Settings
-from fastgmm.model.mixture import Mixture
+from fastgmm.em.fit import Fit, Fits
+from fastgmm.em.settings import Settings
+from fastgmm.estimators.columns import feature_names
+from fastgmm.models.mixture import Mixture
 
 
 class Stack:
@@ -19,34 +18,40 @@ class Stack:
 
     def __init__(self, settings: Settings, n_groups: int, d: int) -> None:
         family, k = settings.family, settings.n_components
-        shapes = (k,), (k, d), family.shape(k, d)
-        self.mixture = Mixture(family, *(np.full((n_groups, *shape), np.nan) for shape in shapes))
-        self.floors, self.likelihoods = np.zeros((n_groups, d)), np.full(n_groups, -np.inf)
+        shapes = (k,), (k, d), family.form.shape(k, d)
+        self.mixture = family(*(np.full((n_groups, *shape), np.nan) for shape in shapes))
+        self.reg_covar, self.likelihoods = np.zeros((n_groups, d)), np.full(n_groups, -np.inf)
+        self.floors, self.shrinkage = np.zeros((n_groups, k, d)), np.zeros((n_groups, k))
         self.n_iter, self.converged = np.zeros(n_groups, np.intp), np.zeros(n_groups, bool)
-        self.degenerate: dict[int, dict[int, str]] = {}
+        self.degenerate: dict[int, Any] = {}
 
     def put_many(self, groups: np.ndarray, fits: Fits) -> None:
-        """Take the sound fits of a batch."""
-        own = *self.mixture.arrays, self.likelihoods, self.floors, self.n_iter, self.converged
-        for target, values in zip(own, fits.arrays, strict=False):
-            target[groups[fits.sound]] = values[fits.sound]
+        """Take the fits of a batch."""
+        run = fits.run
+        self.mixture.put(groups, run.mixture)
+        self.reg_covar[groups], self.likelihoods[groups] = fits.reg_covar, run.likelihoods
+        self.n_iter[groups], self.converged[groups] = run.n_iter, run.converged
+        self.floors[groups] = 0 if fits.floors is None else fits.floors
+        self.shrinkage[groups] = 0 if fits.shrinkage is None else fits.shrinkage
+        self.degenerate |= {
+            g: own for g, own in zip(groups.tolist(), fits.degenerate, strict=True) if own
+        }
 
     def put(self, group: int, fit: Fit) -> None:
         """Take the fit of one group."""
-        for target, values in zip(self.mixture.arrays, fit.mixture.arrays, strict=True):
-            target[group] = values[0]
-        self.floors[group], self.n_iter[group] = fit.floor, len(fit.history)
-        self.likelihoods[group] = fit.history[-1] if fit.history else -np.inf
-        self.converged[group] = fit.converged
+        self.mixture.put(np.array([group]), fit.mixture)
+        self.reg_covar[group], self.likelihoods[group] = fit.reg_covar, [-np.inf, *fit.history][-1]
+        self.n_iter[group], self.converged[group] = len(fit.history), fit.converged
+        self.floors[group], self.shrinkage[group] = fit.floors, fit.shrinkage
         if fit.degenerate:
             self.degenerate[group] = fit.degenerate
 
     def get(self, group: int) -> Fit:
         """Return a copy of one fit, with only the last of its history."""
-        mixture, floor = self.mixture.select(np.array([group])), self.floors[group].copy()
+        mixture, reg_covar = self.mixture.select(np.array([group])), self.reg_covar[group].copy()
         record = [float(self.likelihoods[group])], bool(self.converged[group])
-        degenerate = dict(self.degenerate.get(group, {}))
-        return Fit(mixture, mixture.densities().factors, floor, *record, degenerate)
+        bounds = self.floors[group], self.shrinkage[group]
+        return Fit(mixture, reg_covar, *record, self.degenerate.get(group, {}), *bounds)
 
 
 class GroupFits(Mapping[Any, Any]):
@@ -112,7 +117,5 @@ class GroupFits(Mapping[Any, Any]):
     @property
     def covariances_(self) -> np.ndarray:
         """(G, ...), with each group's shaped as the estimator's are."""
-        family, _, means, matrices = self._stacked()
-        n_groups, k, d = means.shape
-        kept = matrices[:, :, 0] if family.isotropic else matrices
-        return kept.reshape(n_groups, *family.public_shape(k, d))
+        stacked = self._stacked()
+        return stacked.form.to_public(stacked.covariances, stacked.n_components)

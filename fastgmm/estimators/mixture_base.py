@@ -1,81 +1,66 @@
-"""A fitted mixture's attributes, and everything that can be computed from them."""
+"""`MixtureEstimator`: fitting a mixture, and all that can be computed from its attributes."""
 
-from functools import lru_cache
-from typing import Any
+import math
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-import fastgmm
-from fastgmm.data.passes import accumulate
 from fastgmm.data.readers import FLOAT32, FLOAT64
+from fastgmm.data.source import Random
+from fastgmm.em.fit import Fit
+from fastgmm.em.online import take_step
+from fastgmm.em.settings import Given, Problem, Settings
+from fastgmm.engine.engine import Engine
 from fastgmm.estimators import checks
-from fastgmm.estimators.density import DensityEstimator
-from fastgmm.estimators.fit_scope import fingerprint
+from fastgmm.estimators.attributes import attributes_of, exact_value, lower_factors
+from fastgmm.estimators.base import Estimator
+from fastgmm.estimators.columns import feature_names
+from fastgmm.estimators.fit_scope import fingerprint, fit_scope
+from fastgmm.estimators.reporting import warn_about_components, warn_about_convergence
 from fastgmm.estimators.sufficient_statistics import SufficientStatistics
-from fastgmm.fitting.finishing import Fit
-from fastgmm.model.families import FULL, Family
-from fastgmm.model.mixture import Densities, Mixture, factorise, gram, log_weights
+from fastgmm.models.degeneracy import Degeneracy
+from fastgmm.models.densities import Densities, log_weights
+from fastgmm.models.mixture import Family, Mixture
+from fastgmm.search.sample import pool_size
+from fastgmm.search.solver import fit_mixture
 
 # What a model that is derived from another takes over.
-_INHERITED = (
-    "tol",
-    "reg_covar",
-    "max_iter",
-    "random_state",
-    "solver",
-    "missing",
-    "n_jobs",
-    "device",
-)
+_INHERITED = "tol", "reg_covar", "max_iter", "random_state", "solver", "missing", "n_jobs", "device"
 
 
-def model_attributes(mixture: Mixture, factors: np.ndarray, dtype: np.dtype) -> dict[str, Any]:
-    """Return scikit-learn's attributes for one model, and the float64 values behind them."""
-    family, k = mixture.family, mixture.weights.shape[1]
-    upper = factors if family.diagonal else factors.swapaxes(2, 3)
-    exact = {
-        "weights_": mixture.weights[0],
-        "means_": mixture.means[0],
-        "covariances_": family.to_public(mixture.covariances[0], k),
-        "precisions_cholesky_": family.to_public(upper[0], k),
-    }
-    shown = {**exact, "precisions_": family.to_public(gram(family, factors)[0], k)}
-    private = {"_fitted_type": family.name, "_exact": {}}
-    # Variances beyond float32's range are shown in float64, and not as zero or infinity.
-    if dtype == FLOAT32 and max(shown["covariances_"].max(), shown["precisions_"].max()) < 1e37:
-        return (
-            private
-            | {"_exact": exact}
-            | {name: value.astype(dtype) for name, value in shown.items()}
-        )
-    return private | shown
+class Outcome(NamedTuple):
+    """What fitting gave, before any of it is kept."""
+
+    rows: Engine
+    fit: Fit
+    was_stopped: bool  # by the callback
+    attributes: dict[str, Any]
 
 
-@lru_cache(maxsize=8)
-def _above_diagonal(d: int) -> np.ndarray:
-    return np.flatnonzero(~np.tri(d, dtype=bool))
+class MixtureEstimator(Estimator):
+    """Base of the three mixture classes."""
 
-
-def _lower_factors(roots: np.ndarray) -> np.ndarray:
-    """Convert ``precisions_cholesky_``, which if set by hand may be any root of the precision."""
-    factors, d = np.ascontiguousarray(roots.swapaxes(2, 3)), roots.shape[-1]
-    if np.count_nonzero(factors.reshape(-1, d * d).take(_above_diagonal(d), axis=1)):
-        covariances = gram(FULL, factorise(FULL, roots @ factors)[0])
-        return factorise(FULL, covariances)[0]
-    return factors
-
-
-class MixtureEstimator(DensityEstimator):
-    """Predictions, scores and samples of a Gaussian mixture."""
-
+    n_components: Any
     covariance_type: Any
+    warm_start: bool
     checkpoint: Any = None
     weights_: np.ndarray
     means_: np.ndarray
     covariances_: np.ndarray
     precisions_: np.ndarray
     precisions_cholesky_: np.ndarray
+    converged_: bool
+    n_iter_: int
+    lower_bound_: float
+    lower_bounds_: list[float]
+    reg_covar_: np.ndarray
+    floors_: np.ndarray
+    shrinkage_: np.ndarray
+    n_samples_seen_: float
     _annotations = {"labels": "label", "confidences": "probability", "log_densities": "log_density"}  # noqa: RUF012
+    _plain_class: ClassVar[Any]  # of marginals, conditionals and adaptations
+
+    # From the attributes to a model.
 
     def __sklearn_is_fitted__(self) -> bool:
         """Say whether there is a model, fitted or assigned by hand."""
@@ -90,62 +75,141 @@ class MixtureEstimator(DensityEstimator):
             )
         return family
 
-    def _parameter(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
-        """Return an attribute in float64: its exact value, unless the user has changed it."""
-        shown, exact = np.asarray(getattr(self, name)), getattr(self, "_exact", {}).get(name)
-        if shown.shape != shape:
-            raise ValueError(
-                f"{name} has shape {shown.shape}, but means_ and covariance_type call for {shape}."
-            )
-        if (
-            exact is not None
-            and exact.shape == shape
-            and exact.astype(shown.dtype).tobytes() == shown.tobytes()
-        ):
-            return exact
-        return np.ascontiguousarray(shown, float)
-
     def _parameters(self, matrices: str) -> tuple[Family, np.ndarray, np.ndarray, np.ndarray]:
         """Return the family, and as batches of one the weights, means and named matrices."""
         self._require_fitted()
         family, (k, d) = self._family(), np.shape(self.means_)
-        weights, means = self._parameter("weights_", (k,)), self._parameter("means_", (k, d))
-        public = self._parameter(matrices, family.public_shape(k, d))
-        return family, weights[None], means[None], family.from_public(public, k, d)
+        weights, means = exact_value(self, "weights_", (k,)), exact_value(self, "means_", (k, d))
+        public = exact_value(self, matrices, family.form.public_shape(k, d))
+        return family, weights[None], means[None], family.form.from_public(public, k, d)
 
     def _mixture(self) -> Mixture:
-        return Mixture(*self._parameters("covariances_"))
+        family, *arrays = self._parameters("covariances_")
+        return family(*arrays)
 
     def _densities(self) -> Densities:
-        family, weights, means, factors = self._parameters("precisions_cholesky_")
-        if not family.diagonal:
-            factors = _lower_factors(factors)
-        return Densities(family, log_weights(weights), means, factors)
+        family, weights, means, roots = self._parameters("precisions_cholesky_")
+        return Densities(
+            family.form, log_weights(weights), means, lower_factors(family.form, roots)
+        )
 
     def _dtype(self) -> np.dtype:
         return FLOAT32 if np.asarray(self.means_).dtype == FLOAT32 else FLOAT64
 
     def _current(self) -> Fit:
-        """Return a copy of the fitted model."""
-        mixture = self._mixture()
-        mixture = mixture.copy()
-        floor = np.array(getattr(self, "reg_covar_", np.zeros(mixture.means.shape[2])))
-        record = list(getattr(self, "lower_bounds_", [])), getattr(self, "converged_", False)
-        degenerate = getattr(self, "degenerate_components_", {})
-        return Fit(mixture, self._densities().factors, floor, *record, degenerate)
+        """Return a copy of the fitted model. One that was not fitted here lacks some attributes."""
+        mixture, known = self._mixture().copy(), vars(self).get
+        reg_covar = np.array(known("reg_covar_", np.zeros(mixture.means.shape[2])))
+        record = list(known("lower_bounds_", [])), known("converged_", False)
+        degenerate = {k: Degeneracy(why) for k, why in known("degenerate_components_", {}).items()}
+        return Fit(
+            mixture, reg_covar, *record, degenerate, known("floors_", 0.0), known("shrinkage_", 0.0)
+        )
 
-    def _derived(self, fit: Fit, names: list[str] | None) -> "fastgmm.GaussianMixture":
-        """Return a new estimator of another fit, with this one's settings but not its start."""
+    def _resumed(self) -> Fit:
+        """Return the fitted model, for a fit with the present settings to go on from."""
+        fit = self._current()
+        if (k := fit.mixture.n_components) != self.n_components:
+            raise ValueError(
+                f"warm_start, update and partial_fit cannot go from {k} components "
+                f"to n_components={self.n_components}."
+            )
+        return fit
+
+    # From a model to the attributes.
+
+    def _attributes(self, fit: Fit, dtype: np.dtype) -> dict[str, Any]:
+        seen = {} if fit.total_weight is None else {"n_samples_seen_": fit.total_weight}
+        return attributes_of(fit, dtype) | seen
+
+    def _keep(self, fit: Fit, dtype: np.dtype, names: Any, **more: Any) -> Self:
+        self._replace_fit(self._attributes(fit, dtype) | more, len(fit.reg_covar), names)
+        return self
+
+    def _derived(self, fit: Fit, names: list[str] | None) -> Any:
+        """Return a `GaussianMixture` of another fit, with these settings but not this start."""
         params = {name: getattr(self, name) for name in _INHERITED if hasattr(self, name)}
-        k, family = fit.mixture.weights.size, fit.mixture.family
-        model = fastgmm.GaussianMixture(k, covariance_type=family.name, **params)
+        model = self._plain_class(
+            fit.mixture.n_components, covariance_type=fit.mixture.name, **params
+        )
         return model._keep(fit, self._dtype(), names)
 
-    def _part(self, mixture: Mixture, columns: list[int]) -> "fastgmm.GaussianMixture":
-        mixture = mixture.copy()
-        floor = self._current().floor[columns]
-        fit = Fit(mixture, mixture.densities().factors, floor, [], False, {})
-        return self._derived(fit, self._names(columns))
+    def _part(self, mixture: Mixture, columns: list[int]) -> Any:
+        fit = self._current()
+        floors = np.broadcast_to(fit.floors, fit.mixture.means.shape[1:])[:, columns]
+        part = Fit(
+            mixture.copy(), fit.reg_covar[columns], [], floors=floors, shrinkage=fit.shrinkage
+        )
+        return self._derived(part, self._names(columns))
+
+    # Fitting.
+
+    def _settings(self) -> Settings:
+        return checks.settings(self)
+
+    def _given_start(self, settings: Settings, d: int) -> Given:
+        return Given()
+
+    def _warm_start(self) -> Given:
+        return Given(
+            self._resumed().mixture.parameters, True, getattr(self, "lower_bound_", -math.inf)
+        )
+
+    def _run_solver(self, problem: Problem, settings: Settings, given: Given, rng: Random) -> Fit:
+        return fit_mixture(problem, settings, given, rng)
+
+    def _solve(self, rows: Engine, settings: Settings, given: Given) -> Outcome:
+        source, family, k = rows.source, settings.family, settings.n_components
+        checks.fits_in_memory(family, k, source.n_features)
+        make_rng = checks.generator if settings.automatic else checks.scikit_learn_stream
+        with fit_scope(self, rows, pool_size(source, family, k), make_rng, given) as (problem, rng):
+            checks.enough_rows(problem.source, k)
+            fit = self._run_solver(problem, settings, given, rng)
+        fit = fit._replace(total_weight=source.total_weight)
+        return Outcome(rows, fit, problem.monitor.stopped, self._attributes(fit, source.dtype))
+
+    def _outcome(self, X: Any, sample_weight: Any) -> Outcome:
+        settings = self._settings()
+        if self.warm_start and self.__sklearn_is_fitted__():
+            given = self._warm_start()
+            rows = self._open_known(X, np.shape(self.means_)[1], sample_weight)
+        else:
+            rows = self._open(X, sample_weight)
+            given = self._given_start(settings, rows.source.n_features)
+        feature_names(rows.source)  # refuses bad names before the work, and not after it
+        return self._solve(rows, settings, given)
+
+    def _fit(self, X: Any, sample_weight: Any, with_labels: bool) -> Any:
+        rows, fit, was_stopped, attributes = self._outcome(X, sample_weight)
+        names, labels = feature_names(rows.source), None
+        warn_about_convergence(fit, was_stopped, stacklevel=4)
+        warn_about_components(fit, names, stacklevel=4)
+        fitted = self._fitted_copy(attributes, rows.source.n_features, names)
+        if with_labels:
+            labels = rows.at_least(fitted._dtype()).per_row(
+                "labels", fitted._densities(), "prediction"
+            )
+        self.__dict__ = fitted.__dict__
+        return labels
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the mixture to X, (N, D). A ``sample_weight`` of 2 counts a row twice.
+
+        If the fit fails or is interrupted, the estimator stays as it was. ``y`` is ignored.
+        """
+        self._fit(X, sample_weight, with_labels=False)
+        return self
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """Fit as `fit` does, and return each row's most probable component, (N,)."""
+        return self._fit(X, sample_weight, with_labels=True)
+
+    def _step(self, statistics: SufficientStatistics, settings: Settings) -> Fit:
+        """Return the fit after one exact EM step."""
+        values = self._own_statistics(statistics, self._identity())
+        return take_step(self._resumed(), values, settings, self._dtype())
+
+    # Using the model.
 
     def predict(self, X: Any) -> Any:
         """Return the most probable component of each row of X, (N, D) to (N,)."""
@@ -165,9 +229,8 @@ class MixtureEstimator(DensityEstimator):
 
     def statistics(self, X: Any, sample_weight: Any = None) -> SufficientStatistics:
         """Return the sufficient statistics of X under this model. X may have no rows."""
-        source, densities, dtype = self._prepare(X, sample_weight)
-        values = accumulate(source.in_float64() if dtype == FLOAT64 else source, densities)
-        return SufficientStatistics(values, self._identity())
+        rows, densities = self._prepare(X, sample_weight)
+        return SufficientStatistics(rows.e_step(densities), self._identity())
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[np.ndarray, np.ndarray]:
         """Draw rows in random order, (n_samples, D), and return them with their components.

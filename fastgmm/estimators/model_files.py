@@ -7,16 +7,10 @@ from typing import Any
 
 import numpy as np
 
-import fastgmm
+from fastgmm import __version__
 from fastgmm.io.archive import Format
 
-_FORMAT = Format("fastgmm model", 1)
-_ESTIMATORS = (
-    "BayesianGaussianMixture",
-    "GaussianMixture",
-    "GaussianMixtureIC",
-    "MultivariateNormal",
-)
+_FORMAT = Format("fastgmm model", 2)
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
 
@@ -77,12 +71,12 @@ def _describe(estimator: Any) -> dict[str, Any]:
     }
 
 
-def _build(content: dict[str, Any]) -> Any:
-    kind = getattr(fastgmm, {name: name for name in _ESTIMATORS}[content["estimator"]])
+def _build(content: dict[str, Any], classes: dict[str, type]) -> Any:
+    kind = classes[content["estimator"]]
     estimator = kind(**{name: _parameter(value) for name, value in content["parameters"].items()})
     attributes = {name: item for name, item in content["attributes"].items() if _is_attribute(name)}
     if "best_estimator_" in attributes:
-        attributes["best_estimator_"] = _build(attributes["best_estimator_"])
+        attributes["best_estimator_"] = _build(attributes["best_estimator_"], classes)
     vars(estimator).update(attributes)
     estimator._restore(content["state"])
     return estimator
@@ -90,10 +84,10 @@ def _build(content: dict[str, Any]) -> Any:
 
 def save(estimator: Any, path: str | os.PathLike[str]) -> None:
     """Write a fitted estimator atomically."""
-    _FORMAT.save(path, {"written_by": f"fastgmm {fastgmm.__version__}"} | _describe(estimator))
+    _FORMAT.save(path, {"written_by": f"fastgmm {__version__}"} | _describe(estimator))
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """Return the estimator that ``save`` wrote. No code in the file is ever run."""
+def read(path: str | os.PathLike[str], classes: dict[str, type]) -> Any:
+    """Return the estimator that `save` wrote, which is of one of the named classes."""
     with open(path, "rb") as file, _FORMAT.reading(file, os.fspath(path)) as content:
-        return _build(content)
+        return _build(content, classes)

@@ -7,24 +7,26 @@ from typing import Any, Self
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from fastgmm.data.coverage import require_observed
+from fastgmm.data.coverage import coverage_for_fitting
 from fastgmm.data.readers import FLOAT32
-from fastgmm.data.row_results import evaluate_single
-from fastgmm.data.source import Source
 from fastgmm.data.table import Table
+from fastgmm.em.normal import expectation, fit_with_missing, summarise
+from fastgmm.engine.engine import Engine
+from fastgmm.engine.row_results import first_column
 from fastgmm.estimators import checks
-from fastgmm.estimators.base import feature_names
-from fastgmm.estimators.density import DensityEstimator
+from fastgmm.estimators.base import Estimator
+from fastgmm.estimators.columns import feature_names
 from fastgmm.estimators.fit_scope import fingerprint
 from fastgmm.estimators.sufficient_statistics import SufficientStatistics
-from fastgmm.fitting.normal import expectation, fit_with_gaps, summarise
-from fastgmm.fitting.samples import pool_size
-from fastgmm.model.families import FULL
-from fastgmm.model.mixture import Densities, Mixture, factorise, gram
-from fastgmm.model.statistics import Statistics
+from fastgmm.models.densities import Densities
+from fastgmm.models.families import Full
+from fastgmm.models.forms import DENSE
+from fastgmm.models.mixture import Mixture
+from fastgmm.models.statistics import Statistics
+from fastgmm.search.sample import pool_size
 
 
-class MultivariateNormal(DensityEstimator):
+class MultivariateNormal(Estimator):
     """One normal distribution, fitted by maximum likelihood in one pass.
 
     The covariance is divided by N, not N - 1, and has no ridge. A singular sample gives its exact
@@ -73,17 +75,18 @@ class MultivariateNormal(DensityEstimator):
         self.n_jobs = n_jobs
         self.device = device
 
-    def _including(self, source: Source, past: Statistics | None) -> Statistics:
+    def _including(self, rows: Engine, past: Statistics | None) -> Statistics:
         """Return the statistics of the rows and of the ``past``."""
-        checks.fits_in_memory(FULL, 1, source.n_features)
+        source = rows.source
+        checks.fits_in_memory(Full, 1, source.n_features)
         if source.marginalize:
-            source = source.for_fitting(pool_size(source, FULL, 1), np.random.default_rng(0))
+            rows = rows.on(source.for_fitting(pool_size(source, Full, 1), np.random.default_rng(0)))
             if past is None:
-                require_observed(source)
-        statistics, has_gaps = summarise(source)
-        if not has_gaps:
+                coverage_for_fitting(rows.source)
+        statistics, has_missing = summarise(rows)
+        if not has_missing:
             return statistics if past is None else past.merge(statistics)
-        statistics, converged = fit_with_gaps(source, statistics, past)
+        statistics, converged = fit_with_missing(rows, statistics, past)
         if not converged:
             message = "EM did not converge: too few values are observed together."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
@@ -91,10 +94,10 @@ class MultivariateNormal(DensityEstimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to X, (N, D). A ``sample_weight`` of 2 counts a row twice. ``y`` is ignored."""
-        source = self._open(X, sample_weight)
-        statistics = self._including(source, None)
-        source.require_rows()
-        return self._keep(statistics, feature_names(source))
+        rows = self._open(X, sample_weight)
+        statistics = self._including(rows, None)
+        rows.source.require_rows()
+        return self._keep(statistics, feature_names(rows.source))
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add the rows of X to those seen so far. The result is that of one `fit` to them all.
@@ -103,8 +106,8 @@ class MultivariateNormal(DensityEstimator):
         """
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y, sample_weight)
-        source = self._open_known(X, self.n_features_in_, sample_weight)
-        return self._keep(self._including(source, self._statistics), self._names())
+        rows = self._open_known(X, self.n_features_in_, sample_weight)
+        return self._keep(self._including(rows, self._statistics), self._names())
 
     def _identity(self, n_features: int, names: list[str] | None) -> dict[str, Any]:
         identity: dict[str, Any] = {"n_features": n_features, "names": names}
@@ -119,13 +122,13 @@ class MultivariateNormal(DensityEstimator):
         """
         if self._marginalizes():
             self._require_fitted()
-            source = self._open_known(X, self.n_features_in_, sample_weight)
-            values, names = expectation(source, self._statistics), self._names()
+            rows = self._open_known(X, self.n_features_in_, sample_weight)
+            values, names = expectation(rows, self._statistics), self._names()
         else:
-            source = self._open(X, sample_weight)
-            checks.fits_in_memory(FULL, 1, source.n_features)
-            values, names = summarise(source)[0], feature_names(source)
-        return SufficientStatistics(values, self._identity(source.n_features, names))
+            rows = self._open(X, sample_weight)
+            checks.fits_in_memory(Full, 1, rows.source.n_features)
+            values, names = summarise(rows)[0], feature_names(rows.source)
+        return SufficientStatistics(values, self._identity(rows.source.n_features, names))
 
     def update(self, statistics: SufficientStatistics) -> Self:
         """Become the fit to the rows of the merged `statistics`; with gaps, take one EM step."""
@@ -138,17 +141,18 @@ class MultivariateNormal(DensityEstimator):
         count = float(statistics.counts[0, 0])
         covariances = statistics.scatters / count
         d = covariances.shape[-1]
-        factors, sound = factorise(FULL, covariances)
+        factors, is_definite = DENSE.factorise(covariances)
         # Rounding can leave a dependent column a sliver of variance, which is no density either.
-        sound = (
-            sound and np.square(factors * np.sqrt(covariances[0, 0].diagonal())).sum() < 1e15 / d
+        is_definite = (
+            is_definite
+            and np.square(factors * np.sqrt(covariances[0, 0].diagonal())).sum() < 1e15 / d
         )
         attributes = {
             "mean_": statistics.means[0, 0].copy(),
             "covariance_": covariances[0, 0],
             "n_samples_seen_": count,
             "_statistics": statistics,
-            "_factors": factors if sound else None,
+            "_factors": factors if is_definite else None,
         }
         self._replace_fit(attributes, d, names)
         return self
@@ -159,11 +163,11 @@ class MultivariateNormal(DensityEstimator):
         self._require_fitted()
         if self._factors is None:
             return np.linalg.pinv(self.covariance_, 1e-15 * len(self.mean_), hermitian=True)
-        return gram(FULL, self._factors)[0, 0]
+        return DENSE.gram(self._factors)[0, 0]
 
     def _mixture(self) -> Mixture:
         self._require_fitted()
-        return Mixture(FULL, np.ones((1, 1)), self.mean_[None, None], self.covariance_[None, None])
+        return Full(np.ones((1, 1)), self.mean_[None, None], self.covariance_[None, None])
 
     def _densities(self) -> Densities:
         self._require_fitted()
@@ -173,19 +177,19 @@ class MultivariateNormal(DensityEstimator):
                 "columns), so there is no density. Drop such columns, or use GaussianMixture(1), "
                 "which adds a floor."
             )
-        return Densities(FULL, np.zeros((1, 1)), self._statistics.means, self._factors)
+        return Densities(DENSE, np.zeros((1, 1)), self._statistics.means, self._factors)
 
     def _dtype(self) -> np.dtype:
         return FLOAT32
 
     def _prepare(
         self, X: Any, sample_weight: Any = None, **request: Any
-    ) -> tuple[Source, Densities, np.dtype]:
+    ) -> tuple[Engine, Densities]:
         self._require_fitted()
-        source = self._open_known(X, self.n_features_in_, sample_weight, **request)
-        if self._factors is None and isinstance(source, Table):
-            source.require_finite()  # a fault in X is named before one in the model
-        return source, self._densities(), FLOAT32
+        rows = self._open_known(X, self.n_features_in_, sample_weight, **request)
+        if self._factors is None and isinstance(rows.source, Table):
+            rows.source.require_finite()  # a fault in X is named before one in the model
+        return rows, self._densities()
 
     def _part(self, mixture: Mixture, columns: list[int]) -> Self:
         statistics = mixture.as_statistics(self._statistics.counts, self._statistics.row_weight)
@@ -193,8 +197,9 @@ class MultivariateNormal(DensityEstimator):
 
     def mahalanobis(self, X: Any) -> Any:
         """Return each row's squared Mahalanobis distance from the mean, (N, D) to (N,)."""
-        source, densities, _ = self._prepare(X)
-        return source.per_row(partial(evaluate_single, "distances", densities), "mahalanobis")
+        rows, densities = self._prepare(X)
+        task = rows.row_task(("distances",), densities)
+        return rows.source.per_row(partial(first_column, task), "mahalanobis")
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> np.ndarray:
         """Draw rows, (n_samples, D). Without a ``random_state``, the estimator's own is used."""
@@ -208,7 +213,9 @@ class MultivariateNormal(DensityEstimator):
 
     def _restore(self, state: dict[str, Any]) -> None:
         d = self.n_features_in_
-        statistics = Statistics.of_nothing(FULL, checks.array("mean", self.mean_, (d,))[None, None])
+        statistics = Statistics.of_nothing(
+            DENSE, checks.array("mean", self.mean_, (d,))[None, None]
+        )
         statistics.counts[...] = self.n_samples_seen_
         statistics.scatters[...] = checks.array("scatter", state["scatter"], (d, d))
         self._keep(statistics._replace(row_weight=state["row_weight"]), self._names())

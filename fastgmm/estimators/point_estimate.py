@@ -5,15 +5,13 @@ from typing import Any
 
 import numpy as np
 
-import fastgmm
-from fastgmm.data.passes import accumulate, likelihood_and_entropy
+from fastgmm.data.readers import FLOAT64
+from fastgmm.em import online
+from fastgmm.em.fit import Fit
+from fastgmm.em.settings import Settings
 from fastgmm.estimators import checks
 from fastgmm.estimators.mixture_base import MixtureEstimator
-from fastgmm.fitting import online
-from fastgmm.fitting.criteria import information_criterion
-from fastgmm.fitting.settings import Settings
-
-_PARTS = ("weights", "means", "covariances")
+from fastgmm.search.criteria import information_criterion
 
 
 class PointEstimate(MixtureEstimator):
@@ -22,13 +20,18 @@ class PointEstimate(MixtureEstimator):
     reg_covar: float | str
     degenerate_components_: dict[int, str]
 
+    def _attributes(self, fit: Fit, dtype: np.dtype) -> dict[str, Any]:
+        reasons = {k: found.reason for k, found in fit.degenerate.items()}
+        return super()._attributes(fit, dtype) | {"degenerate_components_": reasons}
+
     def _n_parameters(self) -> int:
-        return self._family().n_parameters(*np.shape(self.means_))
+        return self._family().count_parameters(*np.shape(self.means_))
 
     def _criterion(self, name: str, X: Any, sample_weight: Any) -> float:
-        source, densities, dtype = self._prepare(X, sample_weight)
-        totals = likelihood_and_entropy(source, densities, dtype)
-        return information_criterion(name, *totals, self._n_parameters(), source.total_weight)
+        rows, densities = self._prepare(X, sample_weight)
+        (likelihood,), (entropy,) = (totals.tolist() for totals in rows.likelihood(densities))
+        sizes = self._n_parameters(), rows.source.total_weight
+        return information_criterion(name, likelihood, entropy, *sizes)
 
     def aic(self, X: Any, sample_weight: Any = None) -> float:
         """Return Akaike's information criterion on X. Lower is better."""
@@ -44,13 +47,10 @@ class PointEstimate(MixtureEstimator):
 
     def mean_gradient(self, X: Any, sample_weight: Any = None) -> np.ndarray:
         """Return the gradient of X's total log-likelihood in the means, (K, D)."""
-        source, densities, dtype = self._prepare(X, sample_weight)
-        statistics = accumulate(source.in_float64(), densities)
-        source.require_rows()
-        pulls = (statistics.counts[..., None] * (statistics.means - densities.means))[0, ..., None]
-        precisions = densities.precisions()[0]
-        gradient = precisions * pulls if densities.family.diagonal else precisions @ pulls
-        return gradient[..., 0].astype(np.promote_types(dtype, source.dtype))
+        rows, densities = self._prepare(X, sample_weight)
+        statistics = rows.at_least(FLOAT64).e_step(densities)
+        rows.source.require_rows()
+        return densities.mean_gradient(statistics.counts, statistics.means)[0].astype(rows.dtype)
 
     def adapt(
         self,
@@ -58,22 +58,18 @@ class PointEstimate(MixtureEstimator):
         relevance: float = 16,
         update: str | Iterable[str] = ("weights", "means"),
         sample_weight: Any = None,
-    ) -> "fastgmm.GaussianMixture":
+    ) -> Any:
         """Return a new model that is moved towards the rows of X, however few, by MAP adaptation.
 
         A component that takes n rows moves ``n / (n + relevance)`` of the way. ``update`` names
         what may move, of "weights", "means" and "covariances". The components keep their order.
         """
-        parts = [
-            checks.option("update", p, _PARTS)
-            for p in (
-                update if isinstance(update, Iterable) and not isinstance(update, str) else [update]
-            )
-        ]
-        relevance = checks.number_above("relevance", relevance, 0, or_equal=True)
         fit = self._current()
-        source = self._open_known(X, len(fit.floor), sample_weight)
-        source = source.in_float64() if self._dtype() == np.float64 else source
+        several = isinstance(update, Iterable) and not isinstance(update, str)
+        names = fit.mixture.parameter_names
+        parts = [checks.option("update", part, names) for part in (update if several else [update])]
+        relevance = checks.number_above("relevance", relevance, 0, or_equal=True)
+        rows = self._open_known(X, len(fit.reg_covar), sample_weight).at_least(self._dtype())
         reg_covar = checks.number_or_auto("reg_covar", self.reg_covar)
-        settings = Settings(fit.mixture.family, fit.mixture.weights.size, None, reg_covar, 1)
-        return self._derived(online.adapt(fit, source, settings, relevance, parts), self._names())
+        settings = Settings(type(fit.mixture), fit.mixture.n_components, reg_covar=reg_covar)
+        return self._derived(online.adapt(fit, rows, settings, relevance, parts), self._names())

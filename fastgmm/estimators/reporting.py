@@ -1,43 +1,79 @@
-"""Telling the user what was wrong with a fit."""
+"""Telling the user what was wrong with a fit, and what to do about it."""
 
 import warnings
+from collections.abc import Mapping
 
 from sklearn.exceptions import ConvergenceWarning
 
-from fastgmm.fitting.finishing import Fit
+from fastgmm.em.fit import Fit
+from fastgmm.io.base import abridge
+from fastgmm.models.degeneracy import Degeneracy
+
+_MOST_FAULTS = 4  # that one warning spells out
+_ADVICE = {
+    "starved": "A starved component keeps its mean and covariance; use fewer, unless its rows will "
+    "come back.",
+    "collapsed": "If such a value is a constant, a flag, or a code for a missing value, drop the "
+    "column or those rows. If it is a true point mass or an outlier, the fit is right.",
+    "rank-deficient": "Drop columns that follow from others; with too few rows, use fewer "
+    "components or covariance_type='diag'.",
+}
 
 
 class DegenerateComponentWarning(ConvergenceWarning):
     """A fit has starved, collapsed or rank-deficient components."""
 
 
-def warn_about(fit: Fit, stopped: bool, stacklevel: int) -> None:
-    """Give at most one warning for a fit's convergence, and one for its components."""
-    if fit.history and not (fit.converged or stopped):
+def warn_about_convergence(fit: Fit, was_stopped: bool, stacklevel: int) -> None:
+    """Warn if EM ran out of iterations."""
+    if fit.history and not (fit.converged or was_stopped):
         warnings.warn(
             "Best performing initialization did not converge. Try different init parameters, or "
             "increase max_iter, tol, or check for degenerate data.",
             ConvergenceWarning,
             stacklevel=stacklevel,
         )
-    warn_about_components(fit, stacklevel + 1, known={})
 
 
-def warn_about_components(fit: Fit, stacklevel: int, known: dict[int, str]) -> None:
+def _describe(fit: Fit, k: int, names: list[str] | None) -> str:
+    (reason, columns), means = fit.degenerate[k], fit.mixture.means[0, k]
+
+    def name(j: int) -> str:
+        return f"column {j if names is None else repr(names[j])}"
+
+    if reason == "starved":
+        return "starved (it has no rows)"
+    if reason == "collapsed":
+        # To the digits that the floor leaves, so that what leaks in does not show.
+        spreads = fit.mixture.variances[0, k] ** 0.5
+        values = (
+            f"{name(j)} = {0.0 if abs(means[j]) < spreads[j] / 4 else means[j]:.6g}"
+            for j in columns
+        )
+        return f"collapsed (on {abridge(values)})" if columns else reason
+    return (
+        f"{reason} (in its rows, {name(columns[0])} follows from those before it)"
+        if columns
+        else reason
+    )
+
+
+def warn_about_components(
+    fit: Fit,
+    names: list[str] | None,
+    stacklevel: int,
+    known: Mapping[int, Degeneracy] | None = None,
+) -> None:
     """Warn about a fit's degenerate components, unless all were ``known`` to be so before."""
-    if fit.degenerate.items() <= known.items():
+    reasons = {k: found.reason for k, found in fit.degenerate.items()}
+    if reasons.items() <= {k: found.reason for k, found in (known or {}).items()}.items():
         return
-    explanations = {
-        "starved": "no rows, so mean and covariance are kept",
-        "collapsed": "about one value in some column, whose variance is at the floor",
-        "rank-deficient": "too few rows or dependent columns, so some direction is at the floor",
-    }
-    parts = []
-    for reason, explanation in explanations.items():
-        if found := [str(k) for k, own in fit.degenerate.items() if own == reason]:
-            listed = ", ".join(found[:8]) + (
-                f" and {len(found) - 8} more" if len(found) > 8 else ""
-            )
-            parts.append(f"component {listed}: {reason} ({explanation})")
-    message = f"Degenerate fit; {'; '.join(parts)}. See degenerate_components_."
+    faults: dict[str, list[str]] = {}
+    for k in reasons:
+        faults.setdefault(_describe(fit, k, names), []).append(str(k))
+    parts = [f"component {abridge(found)}: {fault}" for fault, found in faults.items()]
+    if len(parts) > _MOST_FAULTS:
+        parts[_MOST_FAULTS:] = ["and more"]
+    advice = " ".join(text for reason, text in _ADVICE.items() if reason in reasons.values())
+    message = f"Degenerate fit; {'; '.join(parts)}. {advice} See degenerate_components_."
     warnings.warn(message, DegenerateComponentWarning, stacklevel=stacklevel)

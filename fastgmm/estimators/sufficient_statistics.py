@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 
 from fastgmm.io.archive import Format
-from fastgmm.model.families import FAMILIES
-from fastgmm.model.statistics import Statistics
+from fastgmm.models.forms import form_named
+from fastgmm.models.statistics import Statistics
 
 _FORMAT = Format("fastgmm statistics", 1)
 
@@ -54,7 +54,8 @@ class SufficientStatistics:
 
     def to_bytes(self) -> bytes:
         """Return bytes for `from_bytes`, with no pickle in them. ``bytes(statistics)`` is alike."""
-        values = self._values._asdict() | {"family": self._values.family.name}
+        values = self._values._asdict()
+        values["family"] = values.pop("form").name
         _FORMAT.write(buffer := io.BytesIO(), {"model": self._model, "values": values})
         return buffer.getvalue()
 
@@ -64,11 +65,11 @@ class SufficientStatistics:
     def from_bytes(cls, data: bytes) -> Self:
         """Read what `to_bytes` returned."""
         with _FORMAT.reading(io.BytesIO(data), "The byte string") as content:
-            values = Statistics(**content["values"])
-            values = values._replace(family=FAMILIES[content["values"]["family"]])
+            fields = content["values"]
+            values = Statistics(form_named(fields.pop("family")), **fields)
             n_models, k, d = values.means.shape
             shapes = n_models, values.counts.shape, values.scatters.shape
-            if shapes != (1, (1, k), (1, *values.family.shape(k, d))):
+            if shapes != (1, (1, k), (1, *values.form.shape(k, d))):
                 raise ValueError("its arrays' shapes do not agree")
             return cls(values, content["model"])
 

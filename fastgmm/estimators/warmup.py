@@ -1,21 +1,24 @@
 """Filling the cache of compiled kernels ahead of time."""
 
 from collections.abc import Iterable
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from fastgmm.estimators import checks
-from fastgmm.io import csv_kernel
 from fastgmm.kernels import packing
-from fastgmm.kernels.cpu import cholesky, estimation, pacing, seeding, sweep
+from fastgmm.kernels.cpu import cholesky, convergence, estimation, seeding, worker
+from fastgmm.kernels.cpu.stages import choose_stages
+from fastgmm.kernels.layout import SOFT, Job, make_plan
 from fastgmm.kernels.runtime import threads
-from fastgmm.model.families import DIAG, FAMILIES, FULL, TIED
+from fastgmm.models import forms
+from fastgmm.models.families import STANDARD, unconstrained
 
 
 def warmup(
     dtypes: Iterable[Any] = ("float64", "float32"),
-    covariance_types: Iterable[str] = tuple(FAMILIES),
+    covariance_types: Iterable[str] = STANDARD,
     missing: bool = False,
 ) -> None:
     """Compile and cache all that fits and predictions need, for instance in a container image.
@@ -23,31 +26,22 @@ def warmup(
     float32 rows also need the float64 kernels when a model is ill-conditioned. With ``missing``,
     those for missing values are compiled too.
     """
-    scatters = {DIAG.scatter} | {checks.family(name).scatter for name in covariance_types}
-    if FULL.scatter in scatters:  # its search races tied models where columns are correlated
-        scatters.add(TIED.scatter)
+    families = [checks.family(name) for name in covariance_types]
+    # k-means is diagonal, and a stream's summary has a covariance for each component.
+    wanted = {forms.DIAGONAL, *(f.form for own in families for f in (own, unconstrained(own)))}
     names = [
         checks.option("dtypes", np.dtype(dtype).name, ("float64", "float32")) for dtype in dtypes
     ]
-    for build in (
-        cholesky.cholesky_kernel,
-        cholesky.gram_kernel,
-        csv_kernel.cutting_kernel,
-        csv_kernel.survey_kernel,
-        estimation.estimate_kernel,
-        pacing.pace_kernel,
-        packing.cancellation_kernel,
-        sweep.fold_kernel,
-    ):
-        build()
+    cholesky.cholesky_kernel(), cholesky.gram_kernel(), worker.fold_kernel()
+    estimation.estimate_kernel(), estimation.floor_kernel(), packing.cancellation_kernel()
+    for family in families:
+        convergence.convergence_kernel(len(family.parameter_names))
     for dtype in map(np.dtype, names):
-        for build in packing.pack_kernel, packing.centre_kernel, seeding.seeding_kernel:
-            build(dtype)
-        for scatter in scatters:
-            sweep.sweep_kernel(dtype, scatter, False)
-            if missing:
-                sweep.sweep_kernel(
-                    dtype, FULL.scatter if scatter == TIED.scatter else scatter, True
-                )
+        packing.pack_kernel(dtype), packing.centre_kernel(dtype)
+        seeding.seeding_kernel(dtype), worker.worker_kernel(dtype)
+        for form, has_missing, is_wide in product(wanted, {False, missing}, (False, True)):
+            form = form.separate() if has_missing else form
+            job = Job(dtype, form.scatter, form.isotropic, SOFT, True, has_missing, 128, 2)
+            choose_stages(dtype, make_plan(job, is_wide, 1), True, True, has_missing)
         if threads.may_start_pool():
-            sweep.parallel_driver(dtype)
+            worker.parallel_driver(dtype)

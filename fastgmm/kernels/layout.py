@@ -49,7 +49,7 @@ class Packed(NamedTuple):
     centres: np.ndarray  # (B, height, width), about which moments are taken
     factors: np.ndarray  # (B, matrices * factor_size)
     coefficients: np.ndarray  # (B, 2, height): gains and offsets
-    by_component: np.ndarray  # what `gaps.py` needs, or empty
+    by_component: np.ndarray  # what `cpu/missing.py` needs, or empty
     shifts: np.ndarray  # (B,), float64
 
 
@@ -69,7 +69,21 @@ class Workspace(NamedTuple):
 
     sums: np.ndarray  # (blocks, B, size), float64
     scratch: np.ndarray  # (workers, scratch_size), zero at first
-    indices: np.ndarray  # the next task, then each worker's lists of a tile's rows and gaps
+    indices: np.ndarray  # the next task, then each worker's lists of rows and missing cells
+    stages: np.ndarray  # their addresses, in order
+
+
+class Job(NamedTuple):
+    """What a sweep is asked to do, on any device."""
+
+    dtype: np.dtype
+    scatter: int
+    isotropic: bool
+    assignment: int
+    moments: bool
+    missing: bool
+    n_features: int
+    n_components: int
 
 
 class Plan(NamedTuple):
@@ -79,7 +93,7 @@ class Plan(NamedTuple):
     isotropic: int  # one scale per component, folded into its gain
     assignment: int
     moments: int  # whether to accumulate them
-    gaps: int  # whether NaN is a missing value
+    missing: int  # whether NaN is a missing value
     n_features: int
     n_components: int
     width: int  # n_features, padded
@@ -91,12 +105,13 @@ class Plan(NamedTuple):
     # The rest is for the CPU's workers alone.
     breadth: int = 0  # n_components, padded to whole registers
     wide_rows: int = 0  # whether rows are never transposed; see `wide_rows.py`
+    unscored: int = 0  # a lone component's hard moments need no distances
     tile_rows: int = 0
     pitch: int = 0  # distance between a tile's features
     row_pitch: int = 0  # distance between rows, in the tile's row-major copy
     sparse_rows: int = 0  # a component with fewer rows in a tile takes its moments row by row
     block_rows: int = 0
-    gap_sums: int = 0  # where the gaps' conditional covariances start in a block's sums
+    missing_sums: int = 0  # where missing values' conditional covariances start in a block's sums
     sums_used: int = 0  # the rest of sums_size keeps threads apart
     scratch_size: int = 0
     indices_size: int = 0
@@ -137,35 +152,27 @@ def _sparse_share(scatter: int, d: int, lanes: int) -> float:
     return share if share > 0.2 and d > PANEL and scatter != POOLED else 0.0
 
 
-def gap_memory(scatter: int, tile_rows: int, d: int, breadth: int, lanes: int) -> tuple[int, int]:
-    """Return the indices and the values that `gaps.carve_gaps` lays out."""
+def missing_memory(
+    scatter: int, tile_rows: int, d: int, breadth: int, lanes: int
+) -> tuple[int, int]:
+    """Return the indices and the values that `missing.carve_missing` lays out."""
     solved = tile_rows * (d + 1) * breadth + (d + 1) * (d + 2) // 2 * lanes
     values = (scatter != DIAGONAL) * solved + breadth + (d + 1) * lanes + 2 * CACHE_LINE
-    return 2 * tile_rows * (d + 1) + 5, values
+    return 2 * tile_rows * (d + 1) + 6, values
 
 
 @lru_cache(maxsize=256)
-def make_plan(
-    dtype: np.dtype,
-    scatter: int,
-    isotropic: bool,
-    assignment: int,
-    moments: bool,
-    gaps: bool,
-    row_major: bool,
-    n_rows: int,
-    d: int,
-    k: int,
-) -> Plan:
-    """Lay out a sweep of ``k`` components over ``n_rows x d`` values."""
+def make_plan(job: Job, row_major: bool, n_rows: int) -> Plan:
+    """Lay out a sweep over ``n_rows`` rows on the CPU."""
+    dtype, scatter, isotropic, assignment, moments, missing, d, k = job
     lanes = lanes_of(dtype)
     strip = STRIP * lanes
-    share = _sparse_share(scatter, d, lanes) if moments and not gaps else 0.0
-    wide_rows = row_major and scatter == DIAGONAL and not gaps and d >= 128 and k <= 6
+    share = _sparse_share(scatter, d, lanes) if moments and not missing else 0.0
+    wide_rows = row_major and scatter == DIAGONAL and not missing and d >= 128 and k <= 6
     share = 2.0 if wide_rows else share  # every component takes its moments row by row
     width = round_up(d, max(lanes, PRODUCT_ROWS) if share else PANEL)
     height, breadth = round_up(k, 2), round_up(k, lanes)
-    solves = gaps and scatter != DIAGONAL
+    solves = missing and scatter != DIAGONAL
     second_moments = _second_moments(scatter, width, k)
     operations = (
         second_moments + k * (2 * d + 30) + 8 * d + solves * breadth * d * d * (2 + d // 32)
@@ -186,15 +193,17 @@ def make_plan(
 
     pitch, row_pitch = _odd_lines(tile_rows, dtype), _odd_lines(width, dtype)
     tiles = (3 * width + height + 4) * pitch + (tile_rows + 2 * ROW_BATCH) * row_pitch * bool(share)
-    gap_indices, gap_values = gap_memory(scatter, tile_rows, d, breadth, lanes) if gaps else (0, 0)
-    gap_sums = COUNTS + moments * moments_size(scatter, width, k)
-    sums_used = gap_sums + moments * solves * d * d * breadth
+    missing_indices, missing_values = (
+        missing_memory(scatter, tile_rows, d, breadth, lanes) if missing else (0, 0)
+    )
+    missing_sums = COUNTS + moments * moments_size(scatter, width, k)
+    sums_used = missing_sums + moments * solves * d * d * breadth
     return Plan(
         scatter=scatter,
         isotropic=int(isotropic),
         assignment=assignment,
         moments=int(moments),
-        gaps=int(gaps),
+        missing=int(missing),
         n_features=d,
         n_components=k,
         width=width,
@@ -204,16 +213,17 @@ def make_plan(
         entry_side=1,
         factor_size=width if scatter == DIAGONAL else triangle_size(d, PANEL, 1),
         wide_rows=int(wide_rows),
+        unscored=int(k == 1 and moments and assignment == HARD and not wide_rows),
         tile_rows=tile_rows,
         pitch=pitch,
         row_pitch=row_pitch,
         sparse_rows=int(share * tile_rows),
         block_rows=block_rows,
-        gap_sums=gap_sums,
+        missing_sums=missing_sums,
         sums_used=sums_used,
         sums_size=sums_used + GAP * (n_rows > block_rows),
-        scratch_size=tiles + gap_values + 4 * CACHE_LINE + 2 * GAP,
-        indices_size=tile_rows + k + gap_indices + GAP,
+        scratch_size=tiles + missing_values + 4 * CACHE_LINE + 2 * GAP,
+        indices_size=tile_rows + k + missing_indices + GAP,
         row_cost=row_cost,
     )
 
@@ -241,5 +251,5 @@ def sweep_types(dtype: np.dtype) -> tuple[Any, ...]:
         packed_type(dtype),
         PLAN_TYPE,
         writable(Outputs, (np.intp, 1), *[(dtype, 1)] * 2, *[(dtype, 2)] * 3),
-        writable(Workspace, (float, 3), (dtype, 2), (np.intp, 1)),
+        writable(Workspace, (float, 3), (dtype, 2), *[(np.intp, 1)] * 2),
     )

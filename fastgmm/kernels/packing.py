@@ -61,10 +61,10 @@ def _suits_float32(factor: Pointer, dense: bool, d: int, precisions: Pointer) ->
 
 
 @kernel()
-def pack_kernel(dtype: np.dtype) -> tuple[Callable[..., float], Any]:
+def pack_kernel(dtype: np.dtype) -> tuple[Callable[..., bool], Any]:
     """Build the function that fills a zeroed `Packed`.
 
-    It returns the share of the components for which ``dtype`` is not precise enough.
+    It returns whether ``dtype`` is precise enough for all components.
     """
     single = dtype == np.float32
 
@@ -76,7 +76,7 @@ def pack_kernel(dtype: np.dtype) -> tuple[Callable[..., float], Any]:
         plan: Plan,
         out: Packed,
         scratch: np.ndarray,
-    ) -> float:
+    ) -> bool:
         d, n_components, width, height = plan.n_features, plan.n_components, plan.width, plan.height
         dense, pooled = plan.scatter != DIAGONAL, plan.scatter == POOLED
         size = d * d if dense else d
@@ -132,7 +132,7 @@ def pack_kernel(dtype: np.dtype) -> tuple[Callable[..., float], Any]:
                 pointer(out.shifts)[b] = shift
                 for k in range(n_components):
                     gains[height + k] = offsets[k] - shift
-        return unsuited / log_weights.size
+        return unsuited == 0
 
     inputs = [array_type(float, ndim) for ndim in (2, 3, 4, 3)]
     return pack, (*inputs, PLAN_TYPE, packed_type(dtype), array_type(float, readonly=False))
@@ -193,7 +193,7 @@ def cancellation_kernel() -> tuple[Callable[..., float], Any]:
     """Build the function that says how many digits centring has cost some statistics.
 
     It returns the largest factor by which a variance shrank when its mean's distance from the
-    centre was taken out. A distance within ``resolution`` of the values counts as none. ``cushion``
+    centre was taken out. A distance within ``resolution`` of the values counts as none. ``prior``
     is empty, or the (D,) scatter that a prior will add.
     """
 
@@ -202,7 +202,7 @@ def cancellation_kernel() -> tuple[Callable[..., float], Any]:
         means: np.ndarray,
         scatters: np.ndarray,
         centres: np.ndarray,
-        cushion: np.ndarray,
+        prior: np.ndarray,
         resolution: float,
     ) -> float:
         n_models, n_matrices, d, columns = scatters.shape
@@ -216,7 +216,7 @@ def cancellation_kernel() -> tuple[Callable[..., float], Any]:
                     if abs(step) > resolution * abs(centre):
                         removed += pointer(counts)[k] * step * step
                 left = pointer(scatters)[(c * d + j) * columns + (j if columns > 1 else 0)]
-                left += pointer(cushion)[j] if cushion.size else 0.0
+                left += pointer(prior)[j] if prior.size else 0.0
                 if removed > worst * left:
                     worst = removed / left
         return worst

@@ -19,7 +19,7 @@ class Sweep(ABC):
     def __init__(self, plan: Plan, dtype: np.dtype, n_models: int) -> None:
         self.plan, self.dtype = plan, dtype
         width, height = plan.width, plan.height
-        layers = plan.gaps * (3 if plan.scatter == DIAGONAL else 1 + plan.n_features)
+        layers = plan.missing * (3 if plan.scatter == DIAGONAL else 1 + plan.n_features)
         self.packed = Packed(
             np.zeros((n_models, width), dtype),
             np.zeros((n_models, height, width), dtype),
@@ -36,17 +36,16 @@ class Sweep(ABC):
 
     def begin(
         self, log_weights: np.ndarray, means: np.ndarray, factors: np.ndarray, centres: np.ndarray
-    ) -> float:
-        """Start a pass, and return the share of components for which the dtype is too coarse."""
+    ) -> bool:
+        """Start a pass, and say whether the dtype is precise enough for these models."""
         self.totals.fill(0)
         model = [np.ascontiguousarray(a, float) for a in (log_weights, means, factors, centres)]
-        coarse = unchecked(pack_kernel(self.dtype))(
+        is_precise = unchecked(pack_kernel(self.dtype))(
             *model, self.plan, self.packed, self._pack_scratch
         )
-        if self.plan.gaps:
-            with np.errstate(over="ignore"):  # only if too coarse, and then it is not used
-                pack_by_component(factors, self.plan, self.packed)
-        return coarse
+        if self.plan.missing and is_precise:
+            pack_by_component(factors, self.plan, self.packed)
+        return is_precise
 
     @abstractmethod
     def run(self, matrix: Any, weights: Any, outputs: Outputs) -> None:
@@ -61,8 +60,8 @@ class Sweep(ABC):
         finite = unchecked(centre_kernel(self.dtype))(
             self.totals, self.packed, self.plan, means, scatters
         )
-        if self.plan.gaps and self.plan.scatter != DIAGONAL:
-            sums = self.totals[:, self.plan.gap_sums :][:, : d * d * self.plan.breadth]
+        if self.plan.missing and self.plan.scatter != DIAGONAL:
+            sums = self.totals[:, self.plan.missing_sums :][:, : d * d * self.plan.breadth]
             lower = sums.reshape(n_models, d, d, -1)[..., :k].transpose(0, 3, 1, 2)
             scatters += lower + np.tril(lower, -1).swapaxes(2, 3)
         return self.totals[:, COUNTS : COUNTS + k].copy(), means, scatters, finite

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-import fastgmm
+from fastgmm.estimators.bayesian_gaussian_mixture import BayesianGaussianMixture
 from fastgmm.plot.axes import given_or_new
 
 _LINEAR_BELOW = 10  # a difference in BIC that is commonly taken as decisive
@@ -18,7 +18,7 @@ def criterion(model: Any, *, ax: Axes | None = None) -> Axes:
         raise ValueError("The model was not chosen among several, so it has no criterion to draw.")
     results, ax = model.results_, given_or_new(ax)
     sizes, families = results["n_components"], results["covariance_type"]
-    scores = results[model.criterion] + results["collapse_penalty"]
+    scores = results[model.criterion]
     behind = np.where(np.isfinite(scores), scores - scores[model.best_index_], np.nan)
     for family in dict.fromkeys(families):
         own = np.flatnonzero(families == family)
@@ -47,7 +47,7 @@ def convergence(model: Any, *, ax: Axes | None = None) -> Axes:
     # After the search, the values differ only in late digits, which no axis could show.
     gains = np.subtract(history, history[0])
     ax.plot(np.arange(1, len(gains) + 1), gains, marker="o" if len(gains) <= 60 else "")
-    is_bayesian = isinstance(model, fastgmm.BayesianGaussianMixture)
+    is_bayesian = isinstance(model, BayesianGaussianMixture)
     ax.set(
         xlabel="iteration on all rows",
         ylabel=f"gain in {'lower bound' if is_bayesian else 'log-likelihood per row'}",

@@ -5,11 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgmm.engine.devices import is_on_gpu
 from fastgmm.estimators import checks
-from fastgmm.kernels.runtime.threads import one_thread
-from fastgmm.model.conditioning import marginal
-from fastgmm.model.families import FULL, diagonals
-from fastgmm.model.sampling import draw
+from fastgmm.models.families import Full
 
 _MOST_ROWS, _MOST_VALUES = 500_000, 2**23
 _LONGEST_LABEL = 30
@@ -55,7 +53,7 @@ def most_telling(model: Any, count: int) -> list[int]:
     mixture = model._mixture()
     weights, means = mixture.weights[0], mixture.means[0]
     between = weights @ np.square(means - weights @ means)
-    within = weights @ np.broadcast_to(diagonals(mixture.covariances[0]), means.shape)
+    within = weights @ mixture.variances[0]
     ratios = between / np.where(within > 0, within, 1)
     return sorted(np.argsort(-ratios, kind="stable")[:count].tolist())
 
@@ -86,22 +84,24 @@ def open_scene(model: Any, X: Any, columns: Any, sample_weight: Any) -> Scene:
     whole, names, rng = model._mixture(), model._names(), np.random.default_rng(0)
     d = whole.means.shape[2]
     chosen = checks.columns(columns, names, d)
-    mixture = marginal(whole, chosen)
+    mixture = whole.marginal(chosen)
     rows, row_weights = np.empty((0, len(chosen))), np.empty(0)
     if X is not None:
         size = min(_MOST_ROWS, _MOST_VALUES // d)
         viewer = copy.copy(model)
-        if not hasattr(X, "__cuda_array_interface__"):  # drawing a sample needs no card
+        if not is_on_gpu(X):  # drawing a sample needs no GPU
             viewer.device = "cpu"
-        source = viewer._open_known(X, d, sample_weight, [], marginalize=viewer.device == "cpu")
-        picked = source.for_fitting(size, rng).draw(size, rng)
-        rows = picked.rows[:, chosen].astype(float)
-        row_weights = np.ones(len(rows)) if picked.weights is None else picked.weights
+        source = viewer._open_known(
+            X, d, sample_weight, [], marginalize=viewer.device == "cpu"
+        ).source
+        batch = source.for_fitting(size, rng).draw(size, rng)
+        rows = batch.rows[:, chosen].astype(float)
+        row_weights = batch.weights
     # The view holds both the rows and the model, so that a misfit shows.
-    typical = draw(mixture, 1000, rng, one_thread)[0]
+    typical = mixture.sample(1000, rng)[0]
     limits = [
         _view(_bulk(a) + _bulk(b, row_weights)) for a, b in zip(typical.T, rows.T, strict=True)
     ]
     labels = [_label(names[j]) if names else f"x{j}" for j in chosen]
-    weights, means, covariances = (array[0] for array in mixture.relax(FULL).arrays)
+    weights, means, covariances = (array[0] for array in mixture.relax(Full).arrays)
     return Scene(labels, weights, means, covariances, rows, row_weights, np.array(limits))

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 from fastgmm.cli.fit import FAMILIES
-from fastgmm.model import families
+from fastgmm.models import families
 from tests.cli.running import refusal, run, start, start_python
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs signals and terminals")
@@ -37,7 +37,7 @@ print({"numpy", "numba", "pyarrow", "sklearn", "matplotlib"} & set(sys.modules))
 
 
 def test_the_families_are_the_librarys():
-    assert tuple(families.FAMILIES) == FAMILIES
+    assert families.STANDARD == FAMILIES
 
 
 @pytest.mark.parametrize(
@@ -67,10 +67,10 @@ def test_a_mistake_gets_a_message_and_a_code(model, line, code, words):
 
 
 def test_a_bug_keeps_its_traceback(model, monkeypatch):
-    monkeypatch.setattr("fastgmm.cli.summary.diagonals", lambda _: np.ones(7))
+    monkeypatch.setattr("fastgmm.cli.summary._trouble", lambda _: np.ones(2) + np.ones(7))
     with pytest.raises(ValueError, match="broadcast"):
         run("show model.npz")
-    monkeypatch.setattr("fastgmm.cli.summary.diagonals", int)
+    monkeypatch.setattr("fastgmm.cli.summary._trouble", int)
     with pytest.raises(TypeError):
         run("show model.npz")
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastgmm
 from fastgmm import GaussianMixture
 from fastgmm.cli.messages import in_flags
-from fastgmm.fitting.progress import Monitor
+from fastgmm.em.progress import Monitor
 from tests.cli.running import refusal, run, summary
 from tests.helpers import ROOT, problem, public_data
 

@@ -26,7 +26,7 @@ def spark():
 @pytest.fixture
 def small_pool(monkeypatch):
     """Make 20,480 rows the most that are gathered, so that 30,000 are fitted where they lie."""
-    monkeypatch.setattr("fastgmm.fitting.samples._LARGEST_BYTES", 2**12)
+    monkeypatch.setattr("fastgmm.search.constants.LARGEST_BYTES", 2**12)
 
 
 @pytest.fixture(params=["parquet", "csv", "stream", "dask", "spark"])

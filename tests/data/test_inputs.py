@@ -12,10 +12,17 @@ import scipy.sparse
 
 from fastgmm import GaussianMixture, MultivariateNormal
 from fastgmm.data import table as table_module
-from fastgmm.data.source import Request
 from fastgmm.data.table import Table
 from fastgmm.kernels.cpu.columns import Columns
-from tests.helpers import assert_close, fit_quietly, parameters, problem, textbook, two_groups
+from tests.helpers import (
+    assert_close,
+    fit_quietly,
+    parameters,
+    problem,
+    textbook,
+    two_groups,
+    weighted,
+)
 
 NAMES = list("abcde")
 
@@ -189,9 +196,10 @@ def test_columns_are_matched_by_name():
 def test_samples_follow_the_weights():
     weights = np.zeros(600_000)
     weights[:100_000], weights[-100_000:] = 1, 3
-    rows, _, repeats = Table.open(np.zeros((600_000, 1)), Request(weights)).draw(
+    batch = Table.open(np.zeros((600_000, 1)), weighted(weights)).draw(
         1000, np.random.default_rng(0)
     )
+    rows, repeats = batch.positions, batch.weights
     assert weights[rows].min() > 0
     assert repeats[rows < 100_000].sum() == 250
     assert repeats.sum() == 1000

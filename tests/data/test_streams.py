@@ -12,10 +12,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastgmm
 from fastgmm import GaussianMixture, MultivariateNormal, batches
 from fastgmm.data.opening import open_source
-from fastgmm.data.source import Request
 from fastgmm.io.read_ahead import read_ahead
 from tests import reference
-from tests.helpers import assert_close, parameters, problem, textbook, two_groups
+from tests.helpers import assert_close, parameters, problem, textbook, two_groups, weighted
 
 
 def stream(X, size=50):
@@ -60,7 +59,7 @@ def test_the_pool_is_a_fair_sample_by_weight():
     weights[-1] = 100_000
     rng = np.random.default_rng(0)
     sample = (
-        open_source(stream(X, 7001), Request(weights)).for_fitting(20_000, rng).draw(10**6, rng)
+        open_source(stream(X, 7001), weighted(weights)).for_fitting(20_000, rng).draw(10**6, rng)
     )
     assert len(sample.rows) == 20_000
     assert_array_equal(sample.rows[:, 0], sample.positions)

@@ -96,12 +96,12 @@ def test_four_processes_fill_it_at_once_and_only_with_what_they_need(tmp_path):
     processes = [start(tmp_path, body, NUMBA_CACHE_DIR=cache, DTYPE=dtype) for dtype in dtypes]
     for dtype, cold in zip(dtypes, list(map(finish, processes)), strict=True):
         assert run(tmp_path, body, NUMBA_CACHE_DIR=cache, DTYPE=dtype) == f"False {cold.split()[1]}"
-    sweeps = sorted(path.name.split("-")[0] for path in cache.rglob("sweep*"))
-    assert sweeps == ["sweep_float32_0_False", "sweep_float64_0_False"]  # the diagonal kernel alone
+    stages = sorted(path.name.split("-")[0] for path in cache.rglob("accumulate*"))
+    assert stages == ["accumulate_float32_0_False", "accumulate_float64_0_False"]  # diagonal alone
 
 
 @pytest.mark.parametrize("family", ["full", "tied", "diag"])
-@pytest.mark.parametrize("first", [(1, 1), (3, 2)])
+@pytest.mark.parametrize("first", [(1, 2), (3, 2)])
 def test_nothing_more_is_built_for_another_d_or_k(tmp_path, family, first):
     body = f"""
     from numba.core import event

@@ -73,7 +73,7 @@ def test_a_fork_while_another_thread_compiles(tmp_path):
     body = """
     import fastgmm.kernels.runtime.compiler as compiler
     from fastgmm import GaussianMixture
-    from fastgmm.kernels.cpu.sweep import fold_kernel
+    from fastgmm.kernels.cpu.worker import fold_kernel
     from fastgmm.kernels.cpu.estimation import estimate_kernel
     threading.Thread(target=estimate_kernel).start()
     while not compiler.building.locked():
@@ -89,9 +89,9 @@ def test_a_fork_while_another_thread_compiles(tmp_path):
 @needs_two_cores
 def test_the_parallel_driver_is_the_normal_path(tmp_path):
     body = """
-    from fastgmm.kernels.cpu import sweep
+    from fastgmm.kernels.cpu import worker
     answer()
-    assert sweep.parallel_driver(np.dtype(float)).targetoptions["parallel"]
+    assert worker.parallel_driver(np.dtype(float)).targetoptions["parallel"]
     threading.Thread.start = None  # the other path would need it
     answer()
     """

@@ -39,6 +39,10 @@ class Columns:
         rows = slice(self._rows.start, self._rows.stop)
         return np.array([column[rows] for column in self._columns], dtype).T
 
+    def first(self) -> np.ndarray:
+        """Return the first column, without a copy."""
+        return self._columns[0][self._rows.start : self._rows.stop]
+
     def span(self) -> tuple[np.ndarray, np.ndarray]:
         """Return flat memory, and where each column starts in it."""
         return self._values[self._rows.start :], self._offsets

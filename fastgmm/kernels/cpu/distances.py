@@ -24,13 +24,18 @@ from fastgmm.kernels.simd.host import PANEL, STRIP
 from fastgmm.kernels.simd.pointer import Pointer
 
 
-def _axis_aligned(scaled: bool, gaps: bool) -> Callable[..., None]:
+def axis_aligned(scaled: bool, missing: bool) -> Callable[..., None]:
+    """Return the kernel for Euclidean distances, or for ones that are ``scaled`` by feature.
+
+    With ``missing``, a NaN adds its ``missing_terms[feature, component]``.
+    """
+
     @inner
-    def axis_aligned(
+    def sum_squares(
         tile: Pointer,
         means: Pointer,
         scales: Pointer,
-        gap_terms: Pointer,
+        missing_terms: Pointer,
         gains: Pointer,
         out: Pointer,
         n: int,
@@ -48,8 +53,8 @@ def _axis_aligned(scaled: bool, gaps: bool) -> Callable[..., None]:
                         z = x - load_scalars(means + (k * width + j), width, 2)
                         if scaled:
                             z = z * load_scalars(scales + (k * width + j), width, 2)
-                        if gaps:
-                            term = load_scalars(gap_terms + (j * plan.breadth + k), 1, 2)
+                        if missing:
+                            term = load_scalars(missing_terms + (j * plan.breadth + k), 1, 2)
                             squares = where_nan(x, squares + term, fma(z, z, squares))
                         else:
                             squares = fma(z, z, squares)
@@ -58,17 +63,14 @@ def _axis_aligned(scaled: bool, gaps: bool) -> Callable[..., None]:
                         squares = fma(squares, load_scalars(gains + k, 1, 2), offset)
                     store(cells, pitch, squares)
 
-    return axis_aligned
+    return sum_squares
 
 
-euclidean_distances = _axis_aligned(False, False)
-diagonal_distances = _axis_aligned(True, False)
-observed_distances = _axis_aligned(True, True)  # a NaN adds its `gap_terms[feature, component]`
+def triangular(keep_coordinates: bool) -> Callable[..., None]:
+    """Return the kernel for dense factors. With ``keep_coordinates`` it writes ``factor x``."""
 
-
-def _triangular(keep_coordinates: bool) -> Callable[..., None]:
     @inner
-    def triangular(
+    def multiply(
         tile: Pointer,
         means: Pointer,
         factors: Pointer,
@@ -115,8 +117,4 @@ def _triangular(keep_coordinates: bool) -> Callable[..., None]:
                 if not keep_coordinates:
                     store(out + (k * pitch + t), 0, fma(squares, gains[k], gains[plan.height + k]))
 
-    return triangular
-
-
-full_distances = _triangular(False)
-whiten = _triangular(True)  # writes the tile of `factor x`, for components that share a factor
+    return multiply

@@ -1,8 +1,8 @@
-"""Missing cells, or gaps: their distribution given the rest of their row, in each component.
+"""Missing values: their distribution given the rest of their row, in each component.
 
-With precision P, gaps M and ``z = x - mean`` set to zero in M, the gaps are normal with mean
+With precision P, missing columns M and ``z = x - mean`` set to zero in M, they are normal with mean
 ``mean[M] - P[M, M]^-1 (P z)[M]`` and covariance ``P[M, M]^-1``. A row's marginal density is that of
-the row filled with this mean, over the gaps' density at their mean. So the ordinary kernels do the
+the row filled with this mean, over their density at their mean. So the ordinary kernels do the
 rest, once each component's means are written into the tile.
 
 Every row may have its own pattern, so here a register holds several components of one row.
@@ -34,15 +34,16 @@ from fastgmm.kernels.simd.pointer import Pointer, carve
 _LOG_2_PI = math.log(2 * math.pi)
 
 
-class Gaps(NamedTuple):
-    """A tile's gaps, row by row, and the memory in which they are solved."""
+class MissingCells(NamedTuple):
+    """A tile's missing cells, row by row, and the memory in which they are solved."""
 
-    rows: Pointer  # those that have any
-    starts: Pointer  # each one's first gap, and then the number of gaps
-    columns: Pointer  # of each gap
-    cells: Pointer  # its place in the tile
-    fills: Pointer  # [gap, component]: its conditional mean
-    corrections: Pointer  # [row with gaps, component]: what to add to the filled row's log-density
+    count: Pointer  # of the rows that have any
+    rows: Pointer  # those rows
+    starts: Pointer  # each one's first cell, and then the number of cells
+    columns: Pointer  # of each cell
+    places: Pointer  # its place in the tile
+    fills: Pointer  # [cell, component]: its conditional mean
+    corrections: Pointer  # [row in `rows`, component]: what to add to the filled row's log-density
     shares: Pointer  # [component]: one row's responsibilities
     vector: Pointer  # D + 1 registers
     system: Pointer  # a lower triangle of (D + 1) x (D + 1) registers
@@ -52,7 +53,7 @@ def pack_by_component(factors: np.ndarray, plan: Plan, models: Packed) -> None:
     """Fill ``models.by_component``, (B, layers, width, breadth), after the rest has been packed.
 
     The first layer is the means. For a dense scatter, row i of the precision follows in layer
-    i + 1. For a diagonal one, the variances follow, and then what a gap adds to a squared distance.
+    i + 1. For a diagonal one, the variances follow, and then what a NaN adds to a squared distance.
     """
     d, k = plan.n_features, plan.n_components
     if plan.scatter == DIAGONAL:
@@ -70,8 +71,8 @@ def pack_by_component(factors: np.ndarray, plan: Plan, models: Packed) -> None:
 
 
 @inner
-def carve_gaps(indices: Pointer, memory: Pointer, plan: Plan) -> Gaps:
-    """Lay out one worker's `Gaps`. `layout.gap_memory` gives the sizes of its two arguments."""
+def carve_missing(indices: Pointer, memory: Pointer, plan: Plan) -> MissingCells:
+    """Lay out one worker's `MissingCells`. `layout.missing_memory` gives the sizes of its two arguments."""
     n, d, step = plan.tile_rows, plan.n_features, lanes(memory)
     solved = 0 if plan.scatter == DIAGONAL else 1
     fills, free = carve(memory, solved * n * d * plan.breadth)
@@ -79,171 +80,176 @@ def carve_gaps(indices: Pointer, memory: Pointer, plan: Plan) -> Gaps:
     shares, free = carve(free, plan.breadth)
     vector, free = carve(free, (d + 1) * step)
     system, free = carve(free, solved * (d + 1) * (d + 2) // 2 * step)
-    starts = indices + (n + 1)
+    count = indices + (n + plan.n_components)  # after what the moments use
+    starts = count + (n + 2)
     columns = starts + (n + 2)
-    cells = columns + (n * d + 1)
-    return Gaps(indices, starts, columns, cells, fills, corrections, shares, vector, system)
+    places = columns + (n * d + 1)
+    return MissingCells(
+        count, count + 1, starts, columns, places, fills, corrections, shares, vector, system
+    )
 
 
 @inner
-def list_gaps(tile: Pointer, gaps: Gaps, n: int, plan: Plan) -> int:
-    """List the NaN among ``n`` rows, without a branch, and return how many rows have any."""
-    n_rows = n_gaps = gaps.starts[0] = 0
+def list_missing(tile: Pointer, cells: MissingCells, n: int, plan: Plan) -> None:
+    """List the NaN among ``n`` rows, without a branch."""
+    n_rows = n_cells = cells.starts[0] = 0
     for t in range(n):
         for j in range(plan.n_features):
             cell = j * plan.pitch + t
-            gaps.columns[n_gaps], gaps.cells[n_gaps] = j, cell
-            n_gaps += tile[cell] != tile[cell]
-        gaps.rows[n_rows], gaps.starts[n_rows + 1] = t, n_gaps
-        n_rows += n_gaps > gaps.starts[n_rows]
-    return n_rows
+            cells.columns[n_cells], cells.places[n_cells] = j, cell
+            n_cells += tile[cell] != tile[cell]
+        cells.rows[n_rows], cells.starts[n_rows + 1] = t, n_cells
+        n_rows += n_cells > cells.starts[n_rows]
+    cells.count[0] = n_rows
 
 
 @inner
-def _entry(gaps: Gaps, a: int, b: int) -> Pointer:
+def _entry(cells: MissingCells, a: int, b: int) -> Pointer:
     """Return the register at row ``a`` and column ``b <= a`` of the system."""
-    return gaps.system + (a * (a + 1) // 2 + b) * lanes(gaps.system)
+    return cells.system + (a * (a + 1) // 2 + b) * lanes(cells.system)
 
 
 @inner
-def _invert(model: Pointer, gaps: Gaps, first: int, m: int, size: int, plan: Plan) -> Block:
+def _invert(
+    model: Pointer, cells: MissingCells, first: int, m: int, size: int, plan: Plan
+) -> Block:
     """Sweep ``P[M, M]`` into minus its inverse, and return the log of its determinant.
 
     If ``size`` is ``m + 1``, a last row g is turned into ``P[M, M]^-1 g``.
     """
-    step, columns, vector = lanes(model), gaps.columns + first, gaps.vector
+    step, columns, vector = lanes(model), cells.columns + first, cells.vector
     for a in range(m):
         row = model + (columns[a] + 1) * plan.width * plan.breadth
         for b in range(a + 1):
-            store(_entry(gaps, a, b), 0, load(row + columns[b] * plan.breadth, 0, 1, 1))
+            store(_entry(cells, a, b), 0, load(row + columns[b] * plan.breadth, 0, 1, 1))
     log_determinant = zeros(model, 1, 1)
     for p in range(m):
         for a in range(size):
-            store(vector + a * step, 0, load(_entry(gaps, max(a, p), min(a, p)), 0, 1, 1))
+            store(vector + a * step, 0, load(_entry(cells, max(a, p), min(a, p)), 0, 1, 1))
         pivot = load(vector + p * step, 0, 1, 1)
         inverse = 1 / where_greater(pivot, 0, pivot, math.nan)
         if size > m:
             log_determinant = log_determinant + log(pivot)
         for a in range(size):
-            ratio, row = load(vector + a * step, 0, 1, 1) * inverse, _entry(gaps, a, 0)
+            ratio, row = load(vector + a * step, 0, 1, 1) * inverse, _entry(cells, a, 0)
             for b in range(0, (a + 1) * step if a != p else 0, step):
                 store(row + b, 0, load(row + b, 0, 1, 1) - ratio * load(vector + b, 0, 1, 1))
-            store(_entry(gaps, max(a, p), min(a, p)), 0, ratio)
-        store(_entry(gaps, p, p), 0, 0 - inverse)
+            store(_entry(cells, max(a, p), min(a, p)), 0, ratio)
+        store(_entry(cells, p, p), 0, 0 - inverse)
     return log_determinant
 
 
 @inner
-def solve_gaps(tile: Pointer, by_component: Pointer, gaps: Gaps, n_rows: int, plan: Plan) -> None:
-    """Work out `Gaps.fills` and `Gaps.corrections`, for a dense scatter."""
+def solve_missing(tile: Pointer, by_component: Pointer, cells: MissingCells, plan: Plan) -> None:
+    """Work out `MissingCells.fills` and `MissingCells.corrections`, for a dense scatter."""
     d, breadth, step = plan.n_features, plan.breadth, lanes(tile)
     zero = zeros(tile, 1, 1)
-    for i in range(n_rows):
-        x, first = tile + gaps.rows[i], gaps.starts[i]
-        m, columns = gaps.starts[i + 1] - first, gaps.columns + first
+    for i in range(cells.count[0]):
+        x, first = tile + cells.rows[i], cells.starts[i]
+        m, columns = cells.starts[i + 1] - first, cells.columns + first
         for k in range(0, breadth, step):
             model = by_component + k
             for j in range(d):
                 store(
-                    gaps.vector + j * step,
+                    cells.vector + j * step,
                     0,
                     x[j * plan.pitch] - load(model + j * breadth, 0, 1, 1),
                 )
             for a in range(m):
-                store(gaps.vector + columns[a] * step, 0, zero)
+                store(cells.vector + columns[a] * step, 0, zero)
             for a in range(m):
                 row, g = model + (columns[a] + 1) * plan.width * breadth, zero
                 for j in range(d):
-                    z = load(gaps.vector + j * step, 0, 1, 1)
+                    z = load(cells.vector + j * step, 0, 1, 1)
                     g = fma(load(row + j * breadth, 0, 1, 1), z, g)
-                store(_entry(gaps, m, a), 0, g)
-            store(_entry(gaps, m, m), 0, zero)
-            log_determinant = _invert(model, gaps, first, m, m + 1, plan)
-            store(gaps.corrections + (i * breadth + k), 0, (m * _LOG_2_PI - log_determinant) * 0.5)
+                store(_entry(cells, m, a), 0, g)
+            store(_entry(cells, m, m), 0, zero)
+            log_determinant = _invert(model, cells, first, m, m + 1, plan)
+            store(cells.corrections + (i * breadth + k), 0, (m * _LOG_2_PI - log_determinant) * 0.5)
             for a in range(m):
                 fill = load(model + columns[a] * breadth, 0, 1, 1) - load(
-                    _entry(gaps, m, a), 0, 1, 1
+                    _entry(cells, m, a), 0, 1, 1
                 )
-                store(gaps.fills + ((first + a) * breadth + k), 0, fill)
+                store(cells.fills + ((first + a) * breadth + k), 0, fill)
 
 
 @inner
-def fill_gaps(tile: Pointer, gaps: Gaps, n_rows: int, k: int, plan: Plan) -> None:
+def fill_missing(tile: Pointer, cells: MissingCells, k: int, plan: Plan) -> None:
     """Write component ``k``'s conditional means into the tile."""
-    for gap in range(gaps.starts[n_rows]):
-        tile[gaps.cells[gap]] = gaps.fills[gap * plan.breadth + k]
+    for cell in range(cells.starts[cells.count[0]]):
+        tile[cells.places[cell]] = cells.fills[cell * plan.breadth + k]
 
 
 @inner
-def correct_densities(table: Pointer, gaps: Gaps, n_rows: int, k: int, plan: Plan) -> None:
+def correct_densities(table: Pointer, cells: MissingCells, k: int, plan: Plan) -> None:
     """Turn component ``k``'s log-densities of filled rows into marginal ones."""
     row = table + k * plan.pitch
-    for i in range(n_rows):
-        row[gaps.rows[i]] += gaps.corrections[i * plan.breadth + k]
+    for i in range(cells.count[0]):
+        row[cells.rows[i]] += cells.corrections[i * plan.breadth + k]
 
 
 @inner
-def _gather_shares(table: Pointer, gaps: Gaps, i: int, plan: Plan) -> None:
+def _gather_shares(table: Pointer, cells: MissingCells, i: int, plan: Plan) -> None:
     for k in range(plan.n_components):
-        gaps.shares[k] = table[k * plan.pitch + gaps.rows[i]]
+        cells.shares[k] = table[k * plan.pitch + cells.rows[i]]
 
 
 @inner
 def add_conditional_covariances(
-    table: Pointer, by_component: Pointer, gaps: Gaps, n_rows: int, sums: Pointer, plan: Plan
+    table: Pointer, by_component: Pointer, cells: MissingCells, sums: Pointer, plan: Plan
 ) -> None:
     """Add what filling took out of the moments to ``sums[i, j <= i, component]``.
 
     The inverses are worked out again, since keeping a tile's would take D times the memory.
     """
     breadth = plan.breadth
-    for i in range(n_rows):
-        first = gaps.starts[i]
-        m, columns = gaps.starts[i + 1] - first, gaps.columns + first
-        _gather_shares(table, gaps, i, plan)
+    for i in range(cells.count[0]):
+        first = cells.starts[i]
+        m, columns = cells.starts[i + 1] - first, cells.columns + first
+        _gather_shares(table, cells, i, plan)
         for k in range(0, breadth, lanes(table)):
-            minus_shares = 0 - load(gaps.shares + k, 0, 1, 1)
-            _invert(by_component + k, gaps, first, m, m, plan)
+            minus_shares = 0 - load(cells.shares + k, 0, 1, 1)
+            _invert(by_component + k, cells, first, m, m, plan)
             for a in range(m):
                 row = sums + (columns[a] * plan.n_features * breadth + k)
                 for b in range(a + 1):
-                    entry = load(_entry(gaps, a, b), 0, 1, 1)
+                    entry = load(_entry(cells, a, b), 0, 1, 1)
                     add_to(row + columns[b] * breadth, 0, minus_shares * entry)
 
 
 def imputation(diagonal: bool) -> Callable[..., None]:
-    """Return the kernel that writes each gap's mean and variance under the whole mixture."""
+    """Return the kernel that writes one row's missing values' mean and variance under the whole mixture."""
 
     @inner
     def impute(
         table: Pointer,
         by_component: Pointer,
         origin: Pointer,
-        gaps: Gaps,
+        cells: MissingCells,
         i: int,
         means: Pointer,
         variances: Pointer,
         plan: Plan,
     ) -> None:
-        breadth, step, first = plan.breadth, lanes(table), gaps.starts[i]
-        m, columns = gaps.starts[i + 1] - first, gaps.columns + first
-        _gather_shares(table, gaps, i, plan)
+        breadth, step, first = plan.breadth, lanes(table), cells.starts[i]
+        m, columns = cells.starts[i + 1] - first, cells.columns + first
+        _gather_shares(table, cells, i, plan)
         for a in range(m):
             j = columns[a]
-            fills = by_component + j * breadth if diagonal else gaps.fills + (first + a) * breadth
+            fills = by_component + j * breadth if diagonal else cells.fills + (first + a) * breadth
             mean = spread = 0.0
             for k in range(0, breadth, step):
-                mean += total(load(gaps.shares + k, 0, 1, 1) * load(fills + k, 0, 1, 1))
+                mean += total(load(cells.shares + k, 0, 1, 1) * load(fills + k, 0, 1, 1))
             for k in range(0, breadth, step):
-                gap, shares = load(fills + k, 0, 1, 1) - mean, load(gaps.shares + k, 0, 1, 1)
+                gap, shares = load(fills + k, 0, 1, 1) - mean, load(cells.shares + k, 0, 1, 1)
                 spread += total(shares * gap * gap)
                 if diagonal:
                     spread += total(shares * load(fills + (plan.width * breadth + k), 0, 1, 1))
             means[j], variances[j] = origin[j] + mean, spread
         for k in range(0, 0 if diagonal else breadth, step):
-            _invert(by_component + k, gaps, first, m, m, plan)
+            _invert(by_component + k, cells, first, m, m, plan)
             for a in range(m):
-                entry = load(_entry(gaps, a, a), 0, 1, 1)
-                variances[columns[a]] -= total(load(gaps.shares + k, 0, 1, 1) * entry)
+                entry = load(_entry(cells, a, a), 0, 1, 1)
+                variances[columns[a]] -= total(load(cells.shares + k, 0, 1, 1) * entry)
 
     return impute

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastgmm.kernels.cpu.frame import Frame
 from fastgmm.kernels.cpu.products import add_dot_products, add_narrow_products, add_wide_products
 from fastgmm.kernels.cpu.responsibilities import rescale
 from fastgmm.kernels.cpu.tiles import transpose
@@ -20,9 +21,10 @@ from fastgmm.kernels.layout import (
     FULL,
     POOLED,
     ROW_BATCH,
+    SOFT,
     Plan,
 )
-from fastgmm.kernels.runtime.compiler import inner
+from fastgmm.kernels.runtime.compiler import inlined, inner
 from fastgmm.kernels.simd.blocks import (
     add_to,
     add_totals,
@@ -56,7 +58,7 @@ class Component(NamedTuple):
     centre: Pointer
     first: Pointer
     second: Pointer
-    gap_model: Pointer  # its lane of `Packed.by_component`
+    missing_model: Pointer  # its lane of `Packed.by_component`
 
 
 def _by_column(scatter: int, features: int, masked: bool) -> Callable[..., None]:
@@ -70,7 +72,7 @@ def _by_column(scatter: int, features: int, masked: bool) -> Callable[..., None]
         centre = load_scalars(component.centre + j, 1, features)
         first, second = zeros(x, features, 1), zeros(x, features, columns)
         if masked:  # a NaN has the component's own mean and variance
-            means = component.gap_model + j * plan.breadth
+            means = component.missing_model + j * plan.breadth
             fill = load_scalars(means, plan.breadth, features) - centre
             variance = load_scalars(means + plan.width * plan.breadth, plan.breadth, features)
         for t in range(0, n, lanes(x)):
@@ -181,7 +183,7 @@ def _choose_rows(r: Pointer, negligible: float, chosen: Pointer, n: int, plan: P
     return count
 
 
-def tile_moments(scatter: int, gaps: bool) -> Callable[..., None]:
+def tile_moments(scatter: int, missing: bool) -> Callable[..., None]:
     """Return the kernel that adds a tile's counts and moments, for a range of components.
 
     For a pooled scatter it sums ``e x^T`` once per row, with ``e = sum_k r_k (x - centre_k)``.
@@ -189,41 +191,32 @@ def tile_moments(scatter: int, gaps: bool) -> Callable[..., None]:
     removed later. Unlike total minus between scatter, it never squares a centre.
     """
     pooled, full = scatter == POOLED, scatter == FULL
-    masked, sparse = gaps and scatter == DIAGONAL, not (pooled or gaps)
+    masked, sparse = missing and scatter == DIAGONAL, not (pooled or missing)
     four_features, two_features = (_by_column(scatter, count, masked) for count in (PANEL, 2))
     by_row = _by_row(full)
 
+    # Not a closure of `moments`, after which Numba would drop stores that it takes to be dead.
+    @inlined
+    def component(f: Frame, k: int) -> Component:
+        plan, width = f.plan, f.plan.width
+        first = f.sums + (COUNTS + plan.n_components)
+        second = first + (plan.n_components + k * (width if full else 0 if pooled else 1)) * width
+        own = f.table + k * plan.pitch, f.centres + k * width, first + k * width
+        return Component(own[0], own[1], own[2], second, f.by_component + k)
+
     @inner
-    def moments(
-        tile: Buffers,
-        rows: Buffers,
-        table: Pointer,
-        scales: Pointer,
-        centres: Pointer,
-        by_component: Pointer,
-        chosen: Pointer,
-        sums: Pointer,
-        negligible_share: float,
-        components: tuple[int, int],
-        n: int,
-        plan: Plan,
-    ) -> None:
+    def moments(f: Frame, negligible_share: float, first_k: int, last_k: int, n: int) -> None:
+        plan, table, sums, chosen = f.plan, f.table, f.sums, f.indices
+        tile = Buffers(f.tile, f.centred, f.weighted)
+        rows = Buffers(f.row_tile, f.row_centred, f.row_weighted)
+        scales = f.scales if plan.assignment == SOFT else f.weights
         d, width, pitch = plan.n_features, plan.width, plan.pitch
-        first = sums + (COUNTS + plan.n_components)
-        second = first + plan.n_components * width
-        second_size = width * width if full else 0 if pooled else width
         if pooled:
             for i in range(width * pitch):
                 tile.weighted[i] = 0
         transposed, dense, n_dense = plan.wide_rows > 0, chosen + plan.tile_rows, 0
 
-        def component(k: int) -> Component:
-            own = first + k * width, second + k * second_size
-            return Component(
-                table + k * pitch, centres + k * width, own[0], own[1], by_component + k
-            )
-
-        for k in range(components[0], components[1]):
+        for k in range(first_k, last_k):
             r, count = table + k * pitch, -1
             sums[COUNTS + k] += rescale(r, scales, n)
             if sparse:
@@ -235,7 +228,7 @@ def tile_moments(scatter: int, gaps: bool) -> Callable[..., None]:
                     transpose(tile.x, pitch, np.intp(1), width, n, rows.x, plan.row_pitch)
                     transposed = True
                 for i in range(0, count, ROW_BATCH):
-                    by_row(rows, component(k), chosen + i, min(ROW_BATCH, count - i), plan)
+                    by_row(rows, component(f, k), chosen + i, min(ROW_BATCH, count - i), plan)
             dense[n_dense] = k
             n_dense += count < 0
 
@@ -245,10 +238,11 @@ def tile_moments(scatter: int, gaps: bool) -> Callable[..., None]:
             for i in range(n_dense):
                 for j in range(start, min(start + block, d), PANEL):
                     if d - j > 2:
-                        four_features(tile, component(dense[i]), j, n, plan)
+                        four_features(tile, component(f, dense[i]), j, n, plan)
                     else:
-                        two_features(tile, component(dense[i]), j, n, plan)
+                        two_features(tile, component(f, dense[i]), j, n, plan)
         if pooled:
+            second = component(f, first_k).second
             for j in range(0, d, PANEL):
                 residuals = tile.weighted + j * pitch
                 add_dot_products(residuals, tile.x, pitch, n, j + PANEL, second + j * width, width)

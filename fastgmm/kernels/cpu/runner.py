@@ -7,7 +7,8 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from fastgmm.kernels.cpu.columns import Columns
-from fastgmm.kernels.cpu.sweep import fold_kernel, parallel_driver, sweep_kernel
+from fastgmm.kernels.cpu.stages import choose_stages
+from fastgmm.kernels.cpu.worker import fold_kernel, parallel_driver, worker_kernel
 from fastgmm.kernels.layout import (
     GAP,
     Outputs,
@@ -64,7 +65,7 @@ class ThreadedSweep(Sweep):
         copies: bool,
     ) -> None:
         super().__init__(plan, dtype, n_models)
-        self._kernel = sweep_kernel(dtype, plan.scatter, bool(plan.gaps))
+        self._kernel = worker_kernel(dtype)
         self._driver, self._workers = None, 1
         n_blocks = -(-n_rows // plan.block_rows)
         if n_rows >= _PARALLEL_ROWS and (threads := count_threads()) > 1:
@@ -96,17 +97,23 @@ class ThreadedSweep(Sweep):
         """Take the next wave, of at most `wave_rows` rows of the sweep's dtype."""
         self._run(_flatten(matrix, weights, _NO_BOUNDS), len(matrix), outputs)
 
-    def run_apart(self, matrix: np.ndarray, weights: np.ndarray | None, bounds: np.ndarray) -> None:
+    def run_apart(
+        self, matrix: np.ndarray, weights: np.ndarray | None, bounds: np.ndarray, outputs: Outputs
+    ) -> None:
         """Take all waves, of models that each have their own rows between (B, 2) ``bounds``."""
         longest = int((bounds[:, 1] - bounds[:, 0]).max())
         for start in range(0, longest, self.wave_rows):
             rows = _flatten(matrix, weights, bounds + (start, 0))  # noqa: RUF005 - an array
-            self._run(rows, min(self.wave_rows, longest - start), no_outputs(self.dtype))
+            self._run(rows, min(self.wave_rows, longest - start), outputs)
 
     def _run(self, rows: Rows, n_rows: int, outputs: Outputs) -> None:
         assert rows.values.dtype == self.dtype
         sums = self._sums[: -(-n_rows // self.plan.block_rows)]
         self._indices[0] = 0
-        args = rows, self.packed, self.plan, outputs, Workspace(sums, self._scratch, self._indices)
+        wanted = outputs.labels.size > 0, outputs.components.size > 0, outputs.imputed.size > 0
+        work = Workspace(
+            sums, self._scratch, self._indices, choose_stages(self.dtype, self.plan, *wanted)
+        )
+        args = rows, self.packed, self.plan, outputs, work
         run_workers(self._kernel, args, self._workers, self._driver)
         fold_kernel()(sums, self.totals, self.plan.sums_used)

@@ -55,6 +55,15 @@ def transpose(
 
 
 @inner
+def load_weights(rows: Rows, start: int, count: int, n: int, weights: Pointer) -> None:
+    """Copy the weights of ``count`` rows. The padding up to ``n`` has none."""
+    for t in range(count):
+        weights[t] = pointer(rows.weights)[start + t] if rows.weights.size else 1.0
+    for t in range(count, n):
+        weights[t] = 0.0
+
+
+@inner
 def load_tile(rows: Rows, start: int, count: int, tile: Pointer, plan: Plan) -> None:
     """Copy ``count`` rows into a tile."""
     source, d, pitch = pointer(rows.values) + start * rows.row_stride, plan.n_features, plan.pitch

@@ -3,34 +3,23 @@
 There, transposing the rows would cost more than all the arithmetic.
 """
 
-from fastgmm.kernels.layout import Plan, Rows
+from fastgmm.kernels.cpu.frame import Frame
 from fastgmm.kernels.runtime.compiler import inner
 from fastgmm.kernels.simd.blocks import add_totals, flip, fma, lanes, load, store, zeros
 from fastgmm.kernels.simd.host import PANEL, REGISTER_BYTES
-from fastgmm.kernels.simd.pointer import Pointer, pointer, prefetch
+from fastgmm.kernels.simd.pointer import pointer, prefetch
 
 _AHEAD_REGISTERS = 6144 // REGISTER_BYTES
 
 
 @inner
-def wide_row_distances(
-    rows: Rows,
-    start: int,
-    count: int,
-    n: int,
-    origin: Pointer,
-    means: Pointer,
-    scales: Pointer,
-    gains: Pointer,
-    weights: Pointer,
-    tile: Pointer,
-    out: Pointer,
-    plan: Plan,
-) -> None:
-    """Do as `diagonal_distances` does, and leave the rows, less the origin, in a row-major tile.
+def wide_row_distances(f: Frame, start: int, count: int, n: int) -> None:
+    """Do as `axis_aligned` does, and leave the rows, less the origin, in a row-major tile.
 
     Rows without weight are multiplied by zero, as they are in `subtract_origin`.
     """
+    rows, plan, tile, out, weights = f.rows, f.plan, f.row_tile, f.table, f.weights
+    origin, means, scales, gains = f.origin, f.means, f.factors, f.gains
     d, width, pitch, step = plan.n_features, plan.width, plan.row_pitch, lanes(tile)
     stride = rows.row_stride
     for k in range(plan.height):

@@ -1,1 +1,1 @@
-"""The pass on an NVIDIA GPU. CUDA itself is not imported until a card is opened."""
+"""The pass on an NVIDIA GPU. CUDA itself is not imported until a device is opened."""

@@ -1,4 +1,4 @@
-"""What the back end asks of a card, and finding the one that ``device`` names."""
+"""What the back end asks of a device, and finding the one that ``device`` names."""
 
 import os
 import threading
@@ -19,18 +19,18 @@ _ALIGNMENT = 256  # bytes, of each array within an allocation
 
 
 class Memory:
-    """An allocation, which goes back to the card as soon as nothing refers to it."""
+    """An allocation, which goes back to the device as soon as nothing refers to it."""
 
-    def __init__(self, card: "Card", size: int) -> None:
-        self.address, self.size = card.allocate(size), size
-        weakref.finalize(self, card.release, self.address).atexit = False
+    def __init__(self, device: "Gpu", size: int) -> None:
+        self.address, self.size = device.allocate(size), size
+        weakref.finalize(self, device.release, self.address).atexit = False
 
 
 class Workspace:
-    """The memory of one launch at a time, which all sweeps on a card share while any is alive."""
+    """The memory of one launch at a time, which all sweeps on a device share while any is alive."""
 
-    def __init__(self, card: "Card") -> None:
-        self._card, self._lock = card, threading.Lock()
+    def __init__(self, device: "Gpu") -> None:
+        self._device, self._lock = device, threading.Lock()
         self._memory: Memory | None = None
 
     @staticmethod
@@ -46,12 +46,12 @@ class Workspace:
         with self._lock:
             if self._memory is None or self._memory.size < total:
                 self._memory = None  # frees the old memory first
-                self._memory = Memory(self._card, total)
+                self._memory = Memory(self._device, total)
             base = self._memory.address
             yield [base + start if size else 0 for start, size in zip(starts, sizes, strict=True)]
 
 
-class Card(ABC):
+class Gpu(ABC):
     """One GPU. Addresses are integers, and all work takes effect in the order of the calls."""
 
     limits: Limits
@@ -78,15 +78,15 @@ class Card(ABC):
 
     @abstractmethod
     def adopt(self, address: int) -> None:
-        """Refuse memory that is not this card's, and wait for all that is being written to it."""
+        """Refuse memory that is not this device's, and wait for all that is being written to it."""
 
     @abstractmethod
     def upload(self, address: int, array: np.ndarray) -> None:
-        """Copy a contiguous array to the card."""
+        """Copy a contiguous array to the device."""
 
     @abstractmethod
     def download(self, array: np.ndarray, address: int) -> None:
-        """Fill a contiguous array from the card."""
+        """Fill a contiguous array from the device."""
 
     @abstractmethod
     def launch(
@@ -96,21 +96,21 @@ class Card(ABC):
 
 
 @cache
-def _open(ordinal: int, pid: int) -> Card:
+def _open(ordinal: int, pid: int) -> Gpu:
     if SIMULATED:
-        from fastgmm.kernels.cuda.simulator import SimulatedCard
+        from fastgmm.kernels.cuda.simulator import SimulatedGpu
 
-        return SimulatedCard(ordinal)
+        return SimulatedGpu(ordinal)
     if not (find_spec("numba_cuda") and find_spec("cuda")):
         raise ImportError(
             "device='cuda' needs the package numba-cuda. Install fastgmm with its extra 'cuda', "
             "as in pip install '.[cuda]' in its folder."
         )
-    from fastgmm.kernels.cuda.driver import DriverCard
+    from fastgmm.kernels.cuda.driver import DriverGpu
 
-    return DriverCard(ordinal)
+    return DriverGpu(ordinal)
 
 
-def open_card(device: str) -> Card:
-    """Return the card of ``"cuda"`` or ``"cuda:1"``, or raise an error that says what is amiss."""
+def open_gpu(device: str) -> Gpu:
+    """Return the device of ``"cuda"`` or ``"cuda:1"``, or raise an error that says what is amiss."""
     return _open(int(device.partition(":")[2] or 0), os.getpid())

@@ -80,7 +80,7 @@ def thread_distances(variant: Variant) -> Callable[..., None]:
 
 
 def warp_distances(variant: Variant) -> Callable[..., None]:
-    """Return the form in which a warp takes ``factor (x - mean)`` of 32 rows on the matrix unit.
+    """Return the form in which a warp takes ``factor (x - mean)`` of 32 rows on the tensor cores.
 
     For a pooled scatter it writes the tile of ``factor x``, and no distances.
     """

@@ -1,4 +1,4 @@
-"""A real card, through NVIDIA's driver. It shares the context that PyTorch and CuPy use."""
+"""A real device, through NVIDIA's driver. It shares the context that PyTorch and CuPy use."""
 
 import os
 from collections.abc import Callable
@@ -9,10 +9,10 @@ import numpy as np
 from cuda.bindings import driver as cu
 
 from fastgmm.kernels.cuda.compiler import machine_code
-from fastgmm.kernels.cuda.device import Card
+from fastgmm.kernels.cuda.device import Gpu
 from fastgmm.kernels.cuda.layout import THREADS, Limits, Variant
 
-_LEAST_CAPABILITY = 8, 0  # the first with a matrix unit for TF32 and float64
+_LEAST_CAPABILITY = 8, 0  # the first with tensor cores for TF32 and float64
 
 
 def _checked(function: Callable[..., Any], *args: Any) -> Any:
@@ -24,7 +24,7 @@ def _checked(function: Callable[..., Any], *args: Any) -> Any:
     return values[0] if len(values) == 1 else values
 
 
-class DriverCard(Card):
+class DriverGpu(Gpu):
     """All work goes to the default stream."""
 
     def __init__(self, ordinal: int) -> None:
@@ -33,7 +33,7 @@ class DriverCard(Card):
             _checked(cu.cuInit, 0)
         except RuntimeError as error:  # also how the bindings say that there is no driver
             raise RuntimeError(
-                "device='cuda' found no NVIDIA GPU that it can use. It needs a card and its "
+                "device='cuda' found no NVIDIA GPU that it can use. It needs a device and its "
                 "driver, in a process that was not forked from one that has used them. "
                 f"({str(error).splitlines()[0]})"
             ) from error
@@ -65,7 +65,7 @@ class DriverCard(Card):
         self._kernel = cache(self._load)
 
     def _call(self, function: Callable[..., Any], *args: Any) -> Any:
-        """Call the driver from any thread, and leave that thread's own choice of card alone."""
+        """Call the driver from any thread, and leave that thread's own choice of device alone."""
         _checked(cu.cuCtxPushCurrent, self._context)
         try:
             return _checked(function, *args)
@@ -99,7 +99,7 @@ class DriverCard(Card):
         if (owner := self._call(cu.cuPointerGetAttribute, kind, address)) != self.ordinal:
             raise ValueError(
                 f"The array is on 'cuda:{owner}', and device is 'cuda:{self.ordinal}'. "
-                "Name its card, or move it."
+                "Name its device, or move it."
             )
         self._call(cu.cuCtxSynchronize)
 

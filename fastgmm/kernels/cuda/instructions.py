@@ -1,4 +1,4 @@
-"""What kernels are written in: the card's instructions, or else the simulator's."""
+"""What kernels are written in: the device's instructions, or else the simulator's."""
 
 from importlib import import_module
 from typing import Any, TypeAlias

@@ -6,7 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.core import config
 
-from fastgmm.kernels.layout import COUNTS, DIAGONAL, FULL, POOLED, Plan, moments_size, triangle_size
+from fastgmm.kernels.layout import (
+    COUNTS,
+    DIAGONAL,
+    FULL,
+    POOLED,
+    Job,
+    Plan,
+    moments_size,
+    triangle_size,
+)
 from fastgmm.kernels.simd.host import round_up
 
 SIMULATED = bool(getattr(config, "ENABLE_CUDASIM", False))
@@ -15,15 +24,15 @@ WARP, QUAD = 32, 4
 WARPS, QUADS = THREADS // WARP, THREADS // QUAD
 STRIP_ROWS = 1 if SIMULATED else 4  # rows whose distances a thread takes together
 STRIP = STRIP_ROWS * WARP
-SIDE = 8  # features in one operand of the matrix unit
+SIDE = 8  # features in one operand of the tensor cores
 
 _VECTOR_BYTES = 16
 _RESERVED_SHARED = 1024  # bytes that the driver takes for each block
-_WORKSPACE_SHARE = 8  # the workers together take at most this part of the card's memory
+_WORKSPACE_SHARE = 8  # the workers together take at most this part of the device's memory
 
 
 class Limits(NamedTuple):
-    """What a card has."""
+    """What a device has."""
 
     processors: int
     shared_bytes: int  # of each processor
@@ -37,7 +46,7 @@ class Variant(NamedTuple):
     scatter: int
     isotropic: bool
     vector: int  # features that a thread loads at once
-    panel: int  # blocks of SIDE features that are whitened together; 0 without the matrix unit
+    panel: int  # blocks of SIDE features that are whitened together; 0 without the tensor cores
     shared: bool  # whether a tile lies in shared memory
     residents: int  # blocks on each processor, which limits their registers
 
@@ -53,7 +62,7 @@ class Variant(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """A matrix on the card, with strides in elements. One of its two addresses is null."""
+    """A matrix on the device, with strides in elements. One of its two addresses is null."""
 
     singles: Any
     doubles: Any
@@ -116,16 +125,15 @@ def _features_together(dtype: np.dtype, scatter: int, d: int) -> tuple[int, int]
     vector = 2 if d <= 2 else _VECTOR_BYTES // dtype.itemsize
     if scatter == DIAGONAL:
         return vector, 0
-    if scatter == FULL and d <= 4:  # the matrix unit would mostly multiply padding
+    if scatter == FULL and d <= 4:  # the tensor cores would mostly multiply padding
         return round_up(d, 2), 0
     panel = 1 if d <= SIDE else 2 if d <= 2 * SIDE else 4 if d <= 4 * SIDE else 8
     return _VECTOR_BYTES // dtype.itemsize, panel
 
 
-def make_plan(
-    dtype: np.dtype, scatter: int, isotropic: bool, assignment: int, moments: bool, d: int, k: int
-) -> Plan:
+def make_plan(job: Job) -> Plan:
     """Lay out the models and the sums, which the host packs and centres as it does its own."""
+    dtype, scatter, isotropic, assignment, moments, _, d, k = job
     vector, panel = _features_together(dtype, scatter, d)
     width = round_up(d, SIDE * min(panel, 4) or vector)
     triangle = (panel, SIDE) if panel else (1, vector)
@@ -134,7 +142,7 @@ def make_plan(
         isotropic=int(isotropic),
         assignment=assignment,
         moments=int(moments),
-        gaps=0,
+        missing=0,
         n_features=d,
         n_components=k,
         width=width,
@@ -182,7 +190,7 @@ def _choose_tile(plan: Plan, dtype: np.dtype, limits: Limits) -> tuple[Variant, 
 def make_tiling(
     plan: Plan, dtype: np.dtype, n_models: int, n_rows: int, limits: Limits
 ) -> tuple[Variant, Tiling]:
-    """Share ``n_rows`` among workers. It follows from the problem and the kind of card alone."""
+    """Share ``n_rows`` among workers. It follows from the problem and the kind of device alone."""
     variant, tile_rows = _choose_tile(plan, dtype, limits)
     pitch, table_pitch, tile_size, scratch_size = _tile_memory(variant, plan, tile_rows)
     k, quad_splits, warp_splits = plan.n_components, 1, 1

@@ -1,17 +1,17 @@
-"""A matrix of floats in a card's memory, which may be ours or another library's."""
+"""A matrix of floats in a device's memory, which may be ours or another library's."""
 
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from fastgmm.kernels.cuda.device import Card, Memory
+from fastgmm.kernels.cuda.device import Gpu, Memory
 from fastgmm.kernels.cuda.layout import THREADS, Rows
 
 _PICKED_VALUES = 2**22  # in one launch
 
 
-def fetch(card: Card, array: Any) -> np.ndarray:
+def fetch(device: Gpu, array: Any) -> np.ndarray:
     """Copy an array of any dtype and strides that has CUDA's array interface."""
     interface = array.__cuda_array_interface__
     dtype, shape = np.dtype(interface["typestr"]), tuple(interface["shape"])
@@ -21,8 +21,8 @@ def fetch(card: Card, array: Any) -> np.ndarray:
     reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
     before = -sum(reach for reach in reaches if reach < 0)
     memory = np.empty(sum(map(abs, reaches)) + dtype.itemsize, np.uint8)
-    card.adopt(address := interface["data"][0])
-    card.download(memory, address - before)
+    device.adopt(address := interface["data"][0])
+    device.download(memory, address - before)
     return np.ndarray(shape, dtype, memory, before, strides)
 
 
@@ -30,7 +30,7 @@ def fetch(card: Card, array: Any) -> np.ndarray:
 class Matrix:
     """Rows, and perhaps their float64 weights. Strides are in elements."""
 
-    card: Card
+    device: Gpu
     owner: Any  # keeps the memory alive
     address: int
     dtype: np.dtype
@@ -39,7 +39,7 @@ class Matrix:
     weights: int = 0
 
     @classmethod
-    def borrow(cls, card: Card, array: Any) -> "Matrix":
+    def borrow(cls, device: Gpu, array: Any) -> "Matrix":
         """Describe a matrix that has CUDA's array interface, in place."""
         interface = array.__cuda_array_interface__
         dtype, (address, _) = np.dtype(interface["typestr"]), interface["data"]
@@ -51,15 +51,15 @@ class Matrix:
         if any(step % dtype.itemsize for step in (address, *steps)):
             raise ValueError("X is not aligned in the GPU's memory. Pass a copy of it.")
         if n and d:
-            card.adopt(address)
+            device.adopt(address)
         strides = steps[0] // dtype.itemsize, steps[1] // dtype.itemsize
-        return cls(card, array, address, dtype, (n, d), strides)
+        return cls(device, array, address, dtype, (n, d), strides)
 
     @classmethod
-    def allocate(cls, card: Card, dtype: np.dtype, n: int, d: int, by_column: bool) -> "Matrix":
+    def allocate(cls, device: Gpu, dtype: np.dtype, n: int, d: int, by_column: bool) -> "Matrix":
         """Return new memory, in C or in Fortran order."""
-        memory = Memory(card, n * d * dtype.itemsize)
-        return cls(card, memory, memory.address, dtype, (n, d), (1, n) if by_column else (d, 1))
+        memory = Memory(device, n * d * dtype.itemsize)
+        return cls(device, memory, memory.address, dtype, (n, d), (1, n) if by_column else (d, 1))
 
     def __len__(self) -> int:
         """Return the number of rows."""
@@ -84,23 +84,23 @@ class Matrix:
         """Overwrite rows of a matrix from `allocate`."""
         address, (row_stride, column_stride) = self[start:].address, self.strides
         if column_stride == 1 and row_stride == self.shape[1]:
-            self.card.upload(address, np.ascontiguousarray(values))
+            self.device.upload(address, np.ascontiguousarray(values))
         else:
             for j, column in enumerate(values.T):
                 place = address + j * column_stride * self.dtype.itemsize
-                self.card.upload(place, np.ascontiguousarray(column))
+                self.device.upload(place, np.ascontiguousarray(column))
 
     def take(self, positions: np.ndarray, dtype: np.dtype) -> np.ndarray:
         """Fetch the rows at some positions, and no others."""
-        card, d, workspace = self.card, self.shape[1], self.card.workspace()
+        device, d, workspace = self.device, self.shape[1], self.device.workspace()
         out, step = np.empty((len(positions), d), dtype), max(_PICKED_VALUES // d, 1)
         for start in range(0, len(positions), step):
             wanted = np.ascontiguousarray(positions[start : start + step], np.int64)
             values = np.empty((len(wanted), d))
             with workspace.lend(wanted.nbytes, values.nbytes) as (index, found):
-                card.upload(index, wanted)
+                device.upload(index, wanted)
                 blocks, sizes = -(-values.size // THREADS), values.shape
-                card.launch("gather", (), blocks, 0, self.as_argument(), index, found, *sizes)
-                card.download(values, found)
+                device.launch("gather", (), blocks, 0, self.as_argument(), index, found, *sizes)
+                device.download(values, found)
             out[start : start + step] = values
         return out

@@ -158,7 +158,7 @@ def row_chooser(dtype: np.dtype) -> Callable[..., None]:
 
 
 def warp_moments(variant: Variant) -> Callable[..., None]:
-    """Return the form in which a warp sums a square of one scatter on the matrix unit.
+    """Return the form in which a warp sums a square of one scatter on the tensor cores.
 
     A full scatter takes the chosen rows. A pooled one takes ``residual x^T`` of all rows, which is
     explained in `kernels.moments.tile_moments`.

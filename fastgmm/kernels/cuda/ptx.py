@@ -18,7 +18,7 @@ from fastgmm.kernels.cuda.layout import WARP
 
 _I32, _I64, _F32 = ir.IntType(32), ir.IntType(64), ir.FloatType()
 _ALL_LANES, _SHARED_SPACE = 0xFFFFFFFF, 3
-capability = (0, 0)  # of the card for which `compiler.py` is building
+capability = (0, 0)  # of the device for which `compiler.py` is building
 
 
 def device(function: Callable[..., Any]) -> Any:
@@ -224,7 +224,7 @@ def _split(builder: Any, values: list[Any]) -> tuple[list[Any], list[Any]]:
 
 @intrinsic
 def multiply_add(typing: Any, sums: Any, rows: Any, column: Any) -> Any:
-    """Add a 16 x 8 by 8 x 8 product to ``sums``, with the whole warp, on the matrix unit.
+    """Add a 16 x 8 by 8 x 8 product to ``sums``, with the whole warp, on the tensor cores.
 
     Lane ``4 g + q`` gives entries ``2 q`` and ``2 q + 1`` of rows ``g`` and ``g + 8`` of the one
     matrix, and of column ``g`` of the other. It holds those entries of those rows of the sums.

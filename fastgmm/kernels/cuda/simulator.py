@@ -1,4 +1,4 @@
-"""A card on Numba's simulator (``NUMBA_ENABLE_CUDASIM=1``), and twins of the words in `ptx.py`.
+"""A device on Numba's simulator (``NUMBA_ENABLE_CUDASIM=1``), and twins of the words in `ptx.py`.
 
 The simulator gives threads, barriers and shared memory. It has no warps, so their exchanges are
 added here. Memory starts as NaN, and an access that is out of bounds or misaligned is an error.
@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numba import cuda, types
 
-from fastgmm.kernels.cuda.device import Card
+from fastgmm.kernels.cuda.device import Gpu
 from fastgmm.kernels.cuda.layout import QUAD, THREADS, WARP, WARPS, Limits, Variant
 
 _launching = threading.Lock()  # the simulator runs one kernel at a time
@@ -151,8 +151,8 @@ def count_lanes(condition: bool) -> tuple[int, int]:
 load_constant, span, exp, divide = load, range, np.exp, int.__floordiv__
 
 
-class SimulatedCard(Card):
-    """A tiny card, so that tiny problems take several workers, tiles and waves."""
+class SimulatedGpu(Gpu):
+    """A tiny device, so that tiny problems take several workers, tiles and waves."""
 
     limits = Limits(processors=1, shared_bytes=2**15, memory_bytes=2**24)
 
@@ -166,7 +166,7 @@ class SimulatedCard(Card):
         for start, memory in list(self._allocations.items()):
             if start <= address < start + len(memory):
                 return memory, address - start
-        raise ValueError("The array is not in the simulated card's memory.")
+        raise ValueError("The array is not in the simulated device's memory.")
 
     def free_bytes(self) -> int:
         """Count what is not allocated."""

@@ -17,6 +17,7 @@ from numba.core import config
 from numba.core.types.function_type import CompileResultWAP
 
 from fastgmm.kernels.runtime.cache import KernelCache, hash_sources
+from fastgmm.kernels.runtime.linking import LinkOnly
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -48,7 +49,8 @@ def inner(function: Function) -> Function:
     """Mark a function that only compiled code calls. It may not allocate."""
     constants = [cell.cell_contents for cell in function.__closure__ or ()]
     _rename(function, tuple(value for value in constants if isinstance(value, int)))
-    return njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False, **_FLAGS)(function)
+    unwrapped = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return njit(pipeline_class=LinkOnly, _nrt=False, **unwrapped, **_FLAGS)(function)
 
 
 def inlined(function: Function) -> Function:
@@ -113,6 +115,13 @@ def as_argument(dispatcher: Any) -> Any:
     """Return a ``passed`` kernel in the form that another kernel takes most quickly."""
     (build,) = dispatcher.overloads.values()
     return CompileResultWAP(build)
+
+
+@cache
+def native_address(dispatcher: Any) -> int:
+    """Return where a kernel's machine code is, for another kernel to `call`."""
+    (build,) = dispatcher.overloads.values()
+    return build.library.get_pointer_to_function(build.fndesc.llvm_func_name)
 
 
 def kernel(

@@ -104,6 +104,50 @@ def prefetch(_: Any, p: Any) -> Emitter:
     return types.void(p), emit
 
 
+@intrinsic
+def box(_: Any, value: Any) -> Emitter:
+    """Copy a value to the caller's stack, and return its address as an integer."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        place = cgutils.alloca_once(builder, args[0].type)
+        builder.store(args[0], place)
+        return builder.ptrtoint(place, cgutils.intp_t)
+
+    return types.intp(value), emit
+
+
+def unboxer(kind: types.Type) -> Callable[[int], Any]:
+    """Return the function that undoes `box` for one type. Only the fields in use are read."""
+
+    @intrinsic
+    def unbox(_: Any, place: Any) -> Emitter:
+        def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+            return builder.load(
+                builder.inttoptr(args[0], context.get_value_type(kind).as_pointer())
+            )
+
+        return kind(types.intp), emit
+
+    return unbox
+
+
+@intrinsic
+def call(_: Any, function: Any, a: Any, b: Any, c: Any, d: Any) -> Emitter:
+    """Call the kernel of four integers at a `native_address`, and pass on its error."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        convention, kinds = context.call_conv, [types.intp] * 4
+        callee = builder.inttoptr(
+            args[0], convention.get_function_type(types.void, kinds).as_pointer()
+        )
+        callee.args = callee.function_type.args  # Numba expects these of a function
+        status, _ = convention.call_function(builder, callee, types.void, kinds, args[1:])
+        with cgutils.if_unlikely(builder, status.is_error):
+            convention.return_status_propagate(builder, status)
+
+    return types.void(*[types.intp] * 5), emit
+
+
 def _is_indexing(pointer: Any, index: Any) -> bool:
     return isinstance(pointer, PointerType) and isinstance(index, types.Integer)
 

@@ -1,0 +1,1 @@
+"""The one EM loop: stopping, acceleration, checkpoints, and the fits that need no search."""

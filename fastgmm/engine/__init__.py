@@ -1,0 +1,1 @@
+"""The passes over rows, and the device and precision that run them."""

@@ -1,0 +1,1 @@
+"""Finding a good optimum: starts, split-and-merge moves, choosing K, and streams."""
