@@ -13,8 +13,3 @@ def columns_read(model: Any, files: Any) -> list[str]:
     """Return the columns of a scan that a fitted model has taken."""
     by_name = files.named and hasattr(model, "feature_names_in_")
     return column_names(model) if by_name else files.columns
-
-
-def count_rows(model: Any, files: Any) -> int:
-    """Count the rows of a scan that the model has opened, which takes no pass over them."""
-    return sum(piece.n_rows for piece in files.pieces(columns_read(model, files), as_matrix=True))

@@ -11,7 +11,7 @@ import click
 
 import fastgmm
 from fastgmm.cli import options
-from fastgmm.cli.columns import columns_read, count_rows
+from fastgmm.cli.columns import columns_read
 from fastgmm.cli.outputs import Output, require_distinct
 
 FAMILIES = ("full", "tied", "diag", "spherical")
@@ -68,7 +68,7 @@ def _describe_input(model: Any, files: Any, weights: str | None) -> dict[str, An
     reasons |= {weights: "weights"} if weights else {}
     return {
         "files": list(map(str, files.paths)),
-        "rows": count_rows(model, files),
+        "rows": files.count_rows()[0],
         "columns": used,
         "left_out": {name: reason for name, reason in reasons.items() if name not in used},
     }

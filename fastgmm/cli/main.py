@@ -41,4 +41,5 @@ def run() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     # A column name that the locale cannot encode must not end a finished job.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    main(prog_name="fastgmm")
+    # On Windows click would expand globs itself, even quoted ones, and so list hidden files too.
+    main(prog_name="fastgmm", windows_expand_args=False)

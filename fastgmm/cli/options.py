@@ -31,8 +31,8 @@ def names(flag: str, help: str) -> Callable[[Command], Command]:
 def _separator(ctx: click.Context, param: click.Parameter, value: str | None) -> str | None:
     if value in ("tab", r"\t"):
         return "\t"
-    if value is not None and len(value) != 1:
-        raise click.BadParameter("Give one character, or the word tab.")
+    if value is not None and len(value) != 1 and value != "  ":
+        raise click.BadParameter("Give one character, the word tab, or two spaces.")
     return value
 
 

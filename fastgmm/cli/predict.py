@@ -7,7 +7,6 @@ import click
 
 import fastgmm
 from fastgmm.cli import options
-from fastgmm.cli.columns import count_rows
 from fastgmm.cli.outputs import require_distinct, require_outside
 
 
@@ -41,10 +40,12 @@ def predict(
     require_distinct(output, [model_path])
     require_outside(output, data)
 
-    from fastgmm.cli.tables import write_table
+    from fastgmm.cli.tables import require_replaceable, write_table
 
     model = fastgmm.load(model_path)
     model.set_params(missing=missing or model.missing, n_jobs=threads, device=device)
     with fastgmm.scan(data, columns or None, **reading) as files:
         require_distinct(output, files.paths)
-        write_table(model.annotate(files, keep, prefix=prefix), output, count_rows(model, files))
+        require_replaceable(output, [*files.columns, *files.left_out])
+        results = model.annotate(files, keep, prefix=prefix)
+        write_table(results, output, files.count_rows()[0])

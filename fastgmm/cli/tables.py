@@ -1,18 +1,20 @@
 """Writing batches of rows as Parquet or CSV."""
 
+import csv
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+import click
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 from tqdm import tqdm
 
-from fastgmm.cli.messages import tell
+from fastgmm.cli.messages import printable, tell
 from fastgmm.io.atomic import replacing
 
 _FORMULA = r"^(\s*[=+@-]|[\t\r])"
@@ -32,6 +34,8 @@ def _for_csv(batch: pa.RecordBatch, on_terminal: bool) -> pa.RecordBatch:
     for name, column in zip(batch.schema.names, batch.columns, strict=True):
         if is_.is_dictionary(column.type):
             column = column.dictionary_decode()
+        if hasattr(column.type, "freq"):  # pandas' periods, which are stored as counts
+            column = pa.array(column.to_pandas().astype("string"))
         if not (is_.is_primitive(column.type) or is_.is_decimal(column.type)):
             try:
                 column = _inert(column.cast(pa.string()), on_terminal)
@@ -67,18 +71,43 @@ def _write_parquet(batches: Iterator[pa.RecordBatch], file: BinaryIO) -> None:
             writer.write_batch(batch)
 
 
+def _stored_names(path: Path) -> list[str] | None:
+    """Return the first row or the schema's names, or None if the file holds no table."""
+    with suppress(pa.ArrowException):
+        return pyarrow.parquet.read_schema(path).names
+    with path.open(encoding="utf-8", errors="replace") as file:
+        first = file.readline(csv.field_size_limit())
+        is_table = bool(file.read(1)) or any(map(str.isdigit, first))
+    return next(csv.reader([first])) if is_table else None
+
+
+def require_replaceable(output: Path | None, input_names: list[str]) -> None:
+    """Refuse to replace a table, unless it holds earlier predictions.
+
+    The shell makes ``-o *.csv`` name one data file as the output, and the others as the input.
+    """
+    if output is None or not output.exists() or (names := _stored_names(output)) is None:
+        return
+    if set(names) == set(input_names) or not any(n.endswith("log_density") for n in names[-2:]):
+        message = f"{output} holds data, not earlier predictions. Remove it, or name another file."
+        raise click.UsageError(printable(message))
+
+
 def write_table(batches: Iterable[pa.RecordBatch], output: Path | None, n_rows: int) -> None:
-    """Write one or more batches of ``n_rows`` in all to a file, or as CSV to standard output."""
+    """Write one or more batches, of about ``n_rows`` in all, to a file or to standard output."""
     shows_bar = sys.stderr.isatty() and (output is not None or not sys.stdout.isatty())
     bar = tqdm(total=n_rows, unit=" rows", unit_scale=True, leave=False, disable=not shows_bar)
+    written = 0
 
     def counted() -> Iterator[pa.RecordBatch]:
+        nonlocal written
         for batch in batches:
             yield batch
             bar.update(len(batch))
+            written += len(batch)
 
     write = _write_csv if output is None or output.suffix.lower() == ".csv" else _write_parquet
     with bar, nullcontext(sys.stdout.buffer) if output is None else replacing(output) as file:
         write(counted(), file)
     if output is not None:
-        tell(f"Wrote {n_rows:,} rows to {output}.")
+        tell(f"Wrote {written:,} rows to {output}.")

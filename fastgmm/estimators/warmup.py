@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from fastgmm.estimators import checks
-from fastgmm.io import csv_kernel
 from fastgmm.kernels import packing
 from fastgmm.kernels.cpu import cholesky, estimation, pacing, seeding, sweep
 from fastgmm.kernels.runtime import threads
@@ -32,8 +31,6 @@ def warmup(
     for build in (
         cholesky.cholesky_kernel,
         cholesky.gram_kernel,
-        csv_kernel.cutting_kernel,
-        csv_kernel.survey_kernel,
         estimation.estimate_kernel,
         pacing.pace_kernel,
         packing.cancellation_kernel,

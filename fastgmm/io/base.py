@@ -18,6 +18,7 @@ HEAD_ROWS = 200  # enough to tell what a column holds, and cheap over thousands 
 
 # Kinds of column. They double as the reasons in ``Scan.left_out``.
 NUMBER, LIST, EMPTY, TEXT, TIMESTAMP = "number", "list of numbers", "empty", "text", "timestamp"
+OTHER_VECTOR = "vectors as text, nested lists or Spark's type"
 
 
 class Piece(NamedTuple):
@@ -68,10 +69,6 @@ class DataFile:
         if self._read_stamp() != self._stamp:
             raise ValueError(f"{self} has changed since it was scanned. Scan it again.")
 
-    def locate_row(self, first_row: int, row: int) -> str:
-        """Name a row of a piece that starts at ``first_row``. Rows count from 0, as in NumPy."""
-        return f"{self}, row {first_row + row}"
-
     @contextmanager
     def reading(self) -> Iterator[None]:
         """Verify the file before and after a read, and name it in the libraries' errors."""
@@ -89,7 +86,8 @@ class DataFile:
 class StoredTable(ABC):
     """The table in one file. It holds no file descriptor."""
 
-    n_first_rows: int  # at most `HEAD_ROWS`
+    n_rows: int
+    empty_records = np.empty(0, np.intp)  # for each, the number of rows before it
 
     def __init__(self, file: DataFile, columns: Iterable[tuple[str, Column]], named: bool) -> None:
         self.file, self.named = file, named
@@ -106,29 +104,14 @@ class StoredTable(ABC):
     def row_counters(self) -> set[str]:
         """Return the columns that only number the rows, as far as the first rows show."""
 
+    def locate(self, first_row: int, row: int) -> str:
+        """Name a row of a piece that starts at ``first_row``. Rows count from 0, as in NumPy."""
+        return f"{self.file}, row {first_row + row}"
+
 
 def position_name(position: int) -> str:
     """Return the name of a column in a file that has no names."""
     return f"x{position}"
-
-
-def kind_of(stored: pa.DataType) -> str:
-    """Return the kind of column that an Arrow type makes."""
-    is_ = pa.types
-    if is_.is_dictionary(stored):
-        return kind_of(stored.value_type)
-    numeric = (is_.is_integer, is_.is_floating, is_.is_decimal, is_.is_boolean)
-    if any(test(stored) for test in numeric):
-        return NUMBER
-    if is_.is_list(stored) or is_.is_large_list(stored) or is_.is_fixed_size_list(stored):
-        return LIST if kind_of(stored.value_type) == NUMBER else "list"
-    if is_.is_null(stored):
-        return EMPTY
-    if is_.is_temporal(stored):
-        return TIMESTAMP
-    if is_.is_string(stored) or is_.is_large_string(stored) or is_.is_string_view(stored):
-        return TEXT
-    return "struct" if is_.is_struct(stored) else str(stored)
 
 
 def batch_rows(row_bytes: float) -> int:

@@ -3,12 +3,11 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import filterfalse
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastgmm.io.base import EMPTY, NUMBER, TEXT, TIMESTAMP
+from fastgmm.io.base import EMPTY, NUMBER, OTHER_VECTOR, TEXT, TIMESTAMP
 
 PADDING = ' \t\xa0"'  # a quote stays in its cell when a space precedes it
 # A dash is not here: it also stands for zero, and for "no unit" in a row of units.
@@ -33,7 +32,7 @@ _MATCH_NUMBER = {
 }
 # One match over a whole column is ten times quicker than one for each cell.
 _ALL_PLAIN = re.compile(r"(?:-?[0-9]++(?:[.,][0-9]++)?+(?:[eE][-+]?[0-9]++)?+\0)++").fullmatch
-_ALL_INTEGERS = re.compile(r"(?:-?[0-9]{1,100}+\0)++").fullmatch
+_VECTOR = re.compile(r"[\[{]+[-+,\d\seE]*+\.[-+.,\d\seE]*+[\]}]+")
 _DATE_OR_TIME = re.compile(r"\d{1,4}([-/.])\w{1,3}\1\d{1,4}([ T].*)?|\d\d?:\d\d.*|\d{4}-\d\d")
 
 
@@ -42,14 +41,9 @@ def is_number(cell: str, mark: str | None = None) -> bool:
     return _MATCH_NUMBER[mark](cell) is not None
 
 
-def are_integers(cells: Sequence[str]) -> bool:
-    """Tell whether there are trimmed cells, and all are written as whole numbers."""
-    return _ALL_INTEGERS("\0".join(cells) + "\0") is not None
-
-
 def is_integer(cell: str) -> bool:
     """Tell whether a trimmed cell is written as a whole number."""
-    return are_integers([cell])
+    return re.fullmatch("-?[0-9]{1,100}", cell) is not None
 
 
 def is_missing(cell: str) -> bool:
@@ -60,11 +54,6 @@ def is_missing(cell: str) -> bool:
 def is_word(cell: str) -> bool:
     """Tell whether a trimmed cell is neither a number nor missing."""
     return not is_number(cell) and not is_missing(cell)
-
-
-def may_be_thousands(cell: str) -> bool:
-    """Tell whether a trimmed cell is like 1.234."""
-    return re.fullmatch(MAYBE_THOUSANDS["."], cell) is not None
 
 
 def kind_of_cells(cells: Sequence[str]) -> str:
@@ -84,21 +73,10 @@ def kind_of_cells(cells: Sequence[str]) -> str:
         return EMPTY
     if numbers.total() >= words.total() or len(numbers) > len(words):
         return NUMBER
-    dates = sum(count for word, count in words.items() if _DATE_OR_TIME.fullmatch(word))
-    return TIMESTAMP if 2 * dates > words.total() else TEXT
-
-
-def evident_mark(columns: Sequence[Sequence[str]], point_is_usual: bool) -> str | None:
-    """Return the decimal mark, if some trimmed cells have only one and leave no doubt of it."""
-    texts = list(map("".join, columns))
-    marks = [mark for mark in OTHER_MARK if any(mark in text for text in texts)]
-    if len(marks) != 1:
-        return None
-    mark, is_doubtful = marks[0], re.compile(MAYBE_THOUSANDS[marks[0]]).fullmatch
-    cells = (cell for column in columns for cell in column if mark in cell)
-    telling = next(filterfalse(is_doubtful, cells), None)
-    is_evident = is_number(telling, mark) if telling else mark == "." and point_is_usual
-    return mark if is_evident else None
+    for kind, pattern in (TIMESTAMP, _DATE_OR_TIME), (OTHER_VECTOR, _VECTOR):
+        if 2 * sum(n for word, n in words.items() if pattern.fullmatch(word)) > words.total():
+            return kind
+    return TEXT
 
 
 def clean(cells: pa.Array) -> pa.Array:

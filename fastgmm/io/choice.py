@@ -1,16 +1,28 @@
 """Which columns are features, and why the others are not."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import cast
 
-from fastgmm.io.base import EMPTY, LIST, NUMBER, StoredTable, abridge, logger, position_name
-from fastgmm.io.counters import TELLING_ROWS
-from fastgmm.io.partitions import PartitionKey
+import pyarrow as pa
+
+from fastgmm.io.base import (
+    EMPTY,
+    LIST,
+    NUMBER,
+    OTHER_VECTOR,
+    StoredTable,
+    abridge,
+    logger,
+    position_name,
+)
+from fastgmm.io.cells import is_number
+from fastgmm.io.counters import TELLING_ROWS, index_columns
 
 Selection = str | int | Iterable[str | int]
 
-_EXCLUDED, _NOT_CHOSEN, _ROW_COUNTER = "excluded", "not chosen", "row counter"
+EXCLUDED, _NOT_CHOSEN, _ROW_COUNTER = "excluded", "not chosen", "row counter"
+_VECTORS = LIST, OTHER_VECTOR
 
 
 def describe_reasons(left_out: Mapping[str, str]) -> str:
@@ -19,13 +31,13 @@ def describe_reasons(left_out: Mapping[str, str]) -> str:
 
 
 class Catalogue:
-    """The columns that all files of a scan share, including those in their folders' names."""
+    """The columns of all files of a scan, including those in their folders' names."""
 
-    def __init__(self, sources: Sequence[StoredTable], keys: Mapping[str, PartitionKey]) -> None:
+    def __init__(self, sources: Sequence[StoredTable], keys: Mapping[str, pa.Array]) -> None:
         self._sources, self._keys = sources, keys
-        for source in sources[1:]:
-            _check_same_columns(sources[0], source)
         self._stored = dict.fromkeys(name for source in sources for name in source.columns)
+        if not all(source.named for source in sources):  # a position means nothing otherwise
+            self._require_everywhere(self._stored)
         self._names = list(self._stored | dict.fromkeys(keys))
         # Some writers repeat a key inside the files, and then it is read from there.
         self.folder_keys = {name: key for name, key in keys.items() if name not in self._stored}
@@ -33,16 +45,16 @@ class Catalogue:
     def require(self, names: Iterable[str], *, numeric: bool) -> None:
         """Raise unless every file has each column once, and with numbers if need be."""
         for name in names:
-            if key := self.folder_keys.get(name):
-                if numeric and not key.is_numeric:
+            if name in self.folder_keys:
+                values = self.folder_keys[name].drop_null().to_pylist()
+                if numeric and not all(is_number(value, ".") for value in values):
                     raise ValueError(
                         f"{self._sources[0].file}: the partition key {name!r} is text, not numbers."
                     )
                 continue
+            self._require_everywhere([name])
             for source in self._sources:
-                column = source.columns.get(name)
-                if column is None:
-                    raise _unknown(source, name)
+                column = source.columns[name]
                 if name in source.repeated:
                     raise ValueError(
                         f"{source.file} has several columns named {name!r}. Rename them, or leave "
@@ -55,11 +67,36 @@ class Catalogue:
                         "Leave it out of columns=, or name it in exclude=."
                     )
 
+    def _require_everywhere(self, names: Iterable[str]) -> None:
+        for name in names:
+            if lacks := next((s for s in self._sources if name not in s.columns), None):
+                if not (has := next((s for s in self._sources if name in s.columns), None)):
+                    raise _unknown(lacks, name)
+                raise ValueError(
+                    f"The files' columns differ: {has.file} has {name!r}, and {lacks.file} does "
+                    f"not.{_case_hint(name, lacks.columns)} Choose columns that all files have, "
+                    "with columns= or exclude=."
+                )
+
+    def require_features(self, names: Sequence[str]) -> None:
+        """Raise unless the columns are plain numbers or one embedding, in every file."""
+        vectors = [name for name in names if self._kind(name) in _VECTORS]
+        if vectors and len(names) > 1:
+            plain = [name for name in names if name not in vectors]
+            choices = [f"columns={[name]}" for name in vectors if self._kind(name) == LIST][:3]
+            choices += [f"columns=[{abridge(map(repr, plain))}]"] * bool(plain)
+            raise ValueError(
+                f"{self._sources[0].file} has an embedding, {vectors[0]!r} "
+                f"({self._kind(vectors[0])}), beside other numbers. An embedding must be a column "
+                f"of lists, and the only feature. Choose with {' or '.join(choices) or 'columns='}."
+            )
+        self.require(names, numeric=True)
+
     def choose(
         self, columns: Selection | None, exclude: Selection
     ) -> tuple[list[str], dict[str, str]]:
         """Return the features, and the reason for each other column."""
-        excluded = dict.fromkeys(self._resolve(exclude, "exclude="), _EXCLUDED)
+        excluded = dict.fromkeys(self._resolve(exclude, "exclude="), EXCLUDED)
         if columns is None:
             reasons = self._reasons_against(excluded)
             features = [name for name in self._names if name not in reasons]
@@ -78,14 +115,12 @@ class Catalogue:
                 f"{describe_reasons(left_out)}. Name the features with columns=; for a CSV file "
                 "that was cut wrongly, pass separator= or skip_rows=."
             )
-        self.require(features, numeric=True)
-        lists = [name for name in features if self._kind(name) == LIST]
-        if lists and len(features) > 1:
-            raise ValueError(
-                f"{file}: column {lists[0]!r} holds lists, so it must be the only feature. "
-                f"Name it alone, or only plain columns, in columns=."
-            )
-        unasked = {k: v for k, v in left_out.items() if v not in (_EXCLUDED, _NOT_CHOSEN)}
+        if columns is not None:
+            self.require_features(features)
+        else:  # a fitted model may yet take some of them, so the rest is checked at their use
+            shared = [name for name in features if all(name in s.columns for s in self._sources)]
+            self.require([n for n in shared or features if self._kind(n) == NUMBER], numeric=True)
+        unasked = {k: v for k, v in left_out.items() if v not in (EXCLUDED, _NOT_CHOSEN)}
         if unasked:
             logger.warning(
                 "Left out of the features: %s. Pass columns= to choose them yourself.",
@@ -116,39 +151,23 @@ class Catalogue:
     def _reasons_against(self, excluded: dict[str, str]) -> dict[str, str]:
         kinds = {name: self._kind(name) for name in self._stored}
         reasons = dict.fromkeys(self._row_counters(), _ROW_COUNTER)
-        reasons |= {name: kind for name, kind in kinds.items() if kind not in (NUMBER, LIST)}
-        reasons |= dict.fromkeys(self._keys, "partition key") | excluded
-        if any(kind == NUMBER and name not in reasons for name, kind in kinds.items()):
-            return {name: kind for name, kind in kinds.items() if kind == LIST} | reasons
-        return reasons
+        reasons |= {name: kind for name, kind in kinds.items() if kind not in (NUMBER, *_VECTORS)}
+        return reasons | dict.fromkeys(self._keys, "partition key") | excluded
 
     def _row_counters(self) -> set[str]:
         counters = {n for s in self._sources for n, column in s.columns.items() if column.is_index}
-        telling = max(self._sources, key=lambda source: min(source.n_first_rows, TELLING_ROWS))
-        return counters | telling.row_counters()
+        telling = max(self._sources, key=lambda source: min(source.n_rows, TELLING_ROWS))
+        return counters | index_columns(self._stored) | telling.row_counters()
 
 
 def _unknown(source: StoredTable, name: str, asked_by: str = "") -> ValueError:
     known = abridge(map(repr, source.columns), 30)
     why = "" if source.named else " It has no names of its own."
-    why += _case_hint([name], source.columns)
+    why += _case_hint(name, source.columns)
     return ValueError(f"{source.file} has no column {name!r}{asked_by}.{why} It has {known}.")
 
 
-def _case_hint(names: Iterable[str], others: Collection[str]) -> str:
+def _case_hint(name: str, others: Iterable[str]) -> str:
     """Point out a name that differs only in case. It is not taken, since T and t may differ."""
-    folded = {other.casefold(): other for other in others}
-    name = next((n for n in names if n not in others and n.casefold() in folded), None)
-    return f" Letter case counts, so {folded[name.casefold()]!r} is not {name!r}." if name else ""
-
-
-def _check_same_columns(first: StoredTable, other: StoredTable) -> None:
-    differences = []
-    for has, lacks in ((first, other), (other, first)):
-        # pandas stores its index in some files and not in others, as the index demands.
-        only = [n for n, c in has.columns.items() if n not in lacks.columns and not c.is_index]
-        if only:
-            differences.append(f"only {has.file} has {abridge(map(repr, only))}")
-    if differences:
-        hint = _case_hint(first.columns, other.columns)
-        raise ValueError(f"The files' columns differ: {'; '.join(differences)}.{hint}")
+    other = next((other for other in others if other.casefold() == name.casefold()), None)
+    return f" Letter case counts, so {other!r} is not {name!r}." if other else ""

@@ -1,24 +1,42 @@
-"""Which columns of integers only number the rows."""
+"""Which columns only number or identify the rows."""
 
 import re
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Sequence
+from itertools import pairwise, takewhile
 
 TELLING_ROWS = 5  # fewer values may count up by chance
-_NAME = re.compile(
-    r"(?i:id|idx|index|row([ _.]?(id|index|no|nr|num|number|names?))?|unnamed: 0|.*[ _.-]id)"
-    r"|.*[a-z]I[dD]"
+_KEY_NAME = re.compile(
+    r"(?i:id|idx|index|key|pk|[ou]id|row([ _.]?(id|index|no|nr|num|number|names?))?"
+    r"|.*[ _.-](id|key|pk)|id[ _.-].*)|.*[a-z](I[dD]|Key)"
 )
+# What pandas, Dask, Polars and readr call an index, or a first column that had no name.
+_INDEX_NAME = re.compile(
+    r"__index_level_\d+__|__null_dask_index__|Unnamed: 0(\.\d+)*|_duplicated_\d+|\.\.\.1|"
+)
+_INTEGER = re.compile(r"-?[0-9]{1,100}")
 
 
-def is_counter(name: str, integers: Sequence[int] | Sequence[str]) -> bool:
-    """Judge a column by its name and its first rows."""
-    steps = (b - a for a, b in pairwise(map(int, integers)))
-    if len(integers) >= TELLING_ROWS and all(step == 1 for step in steps):
+def index_columns(names: Iterable[str]) -> set[str]:
+    """Return the names that show a stored index, whatever it holds."""
+    names = list(names)
+    levels = takewhile(re.compile(rf"Unnamed: [\d.]+|{_INDEX_NAME.pattern}").fullmatch, names)
+    return {*levels, *filter(_INDEX_NAME.fullmatch, names)}
+
+
+def has_key_name(name: str) -> bool:
+    """Tell whether a name is like id, key, index or row."""
+    return _KEY_NAME.fullmatch(name) is not None
+
+
+def is_counter(name: str, values: Sequence[object]) -> bool:
+    """Judge a column by its name and its first values, which may be text."""
+    cells, is_key = map(str, values), has_key_name(name)
+    if is_key:  # it may have passed through floats
+        cells = map(re.compile(r"[.,]0+$").sub, [""] * len(values), cells)
+    integers = list(map(int, takewhile(_INTEGER.fullmatch, cells)))
+    if not values or len(integers) < len(values):
+        return False
+    # pandas' reset_index gives these names, and an index repeats after a concat or a resampling.
+    if name in ("index", "level_0") or (is_key and len(set(integers)) == len(integers)):
         return True
-    return has_counter_name(name) and len(set(integers)) == len(integers)
-
-
-def has_counter_name(name: str) -> bool:
-    """Tell whether a name is like id, index or row."""
-    return _NAME.fullmatch(name) is not None
+    return len(integers) >= TELLING_ROWS and all(b - a == 1 for a, b in pairwise(integers))

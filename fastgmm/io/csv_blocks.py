@@ -1,73 +1,26 @@
-"""All rows of a CSV file, in blocks of whole lines that are cut on several threads."""
+"""All rows of a CSV file, in blocks of whole records that Arrow parses one at a time.
 
-import codecs
-import re
-from collections import deque
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
+Arrow's own streaming reader would parse on one thread only, refuse a cell longer than its block,
+and let a stray quote swallow rows.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple, NoReturn
 
-import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 
 from fastgmm.io.base import DataFile
-from fastgmm.io.csv_kernel import Cut, cut_lines
+from fastgmm.io.cells import MISSING, PADDING
 from fastgmm.io.csv_layout import Layout
-from fastgmm.io.csv_text import Record, check_widths, open_bytes, open_lines, split_records
-from fastgmm.io.decimals import MARGIN
-from fastgmm.io.read_ahead import map_ahead
+from fastgmm.io.csv_text import LINE_END, Record, check_widths, open_text, quote, split_records
 
-_BLOCK_BYTES = 1 << 20
-_LINE_END = re.compile(rb"\r\n?|\n")
-_ZEROS, _BLANK = bytes(MARGIN), b" \t\r\n"
-
-
-def _last_line_start(text: bytearray, end: int) -> int:
-    """Return where the last line that is not blank starts, or `MARGIN`."""
-    while end > MARGIN and text[end - 1] in _BLANK:
-        end -= 1
-    start = max(text.rfind(b"\n", MARGIN, end) + 1, MARGIN)
-    return max(text.rfind(b"\r", start, end) + 1, start)
-
-
-def _fill(stream: pa.NativeFile, text: bytearray, end: int) -> int:
-    """Read up to the margin, and return the position after the last byte."""
-    while end < len(text) - MARGIN and (count := stream.readinto(memoryview(text)[end:-MARGIN])):
-        end += count
-    return end
-
-
-def _whole_lines(stream: pa.NativeFile, expected: int) -> Iterator[bytearray]:
-    """Yield runs of lines between margins, less the blank lines that end the file."""
-    rest, room = bytearray(_ZEROS), min(expected + 1, _BLOCK_BYTES)
-    while True:
-        text = bytearray(len(rest) + room + MARGIN)
-        text[: len(rest)] = rest
-        end = _fill(stream, text, len(rest))
-        last = _last_line_start(text, end)
-        if end < len(text) - MARGIN:
-            text[end] = ord("\n")
-            line_end = _LINE_END.search(text, last)
-            assert line_end is not None
-            text[line_end.end() :] = _ZEROS
-            if text[last:-MARGIN].strip(_BLANK):
-                yield text
-            return
-        rest = bytearray(_ZEROS) + text[last:end]
-        text[last:] = _ZEROS
-        room = max(len(rest), _BLOCK_BYTES)
-        if last > MARGIN:
-            yield text
-
-
-def _skip_lines(blocks: Iterator[bytearray], count: int) -> Iterator[np.ndarray]:
-    for number, text in enumerate(blocks):
-        start = MARGIN + 3 * (number == 0 and text.startswith(codecs.BOM_UTF8, MARGIN))
-        for line_end in islice(_LINE_END.finditer(text), count):
-            start, count = line_end.end(), count - 1
-        if start < len(text) - MARGIN:
-            yield np.frombuffer(text, np.uint8, offset=start - MARGIN)
+# Characters. Each column of a block has a fixed cost, so those of wide files are larger.
+_BLOCK_SIZE, _COLUMNS_PER_BLOCK, _MOST_BLOCKS = 1 << 20, 100, 8
+_USUAL_MISSING = [*{form for word in MISSING for form in (word, word.upper())}, "None", "\\N"]
+_NO_MARK = "\x01"  # as a decimal mark, it lets integers alone pass
 
 
 class CsvRows(NamedTuple):
@@ -77,54 +30,79 @@ class CsvRows(NamedTuple):
     layout: Layout
     encoding: str
 
-    def records(self, *, strict: bool = False) -> Generator[Record, None, None]:
-        """Yield the rows one by one, which is slow, but gives their lines."""
-        separator, skipped = self.layout.separator, self.layout.skipped
-        with open_lines(self.file, self.encoding, skipped) as lines:
-            yield from split_records(self.file, lines, separator, skipped, strict=strict)
+    def blocks(self) -> Iterator[str]:
+        """Yield runs of records, less the blank lines that end the file."""
+        size = _BLOCK_SIZE * min(1 + self.layout.width // _COLUMNS_PER_BLOCK, _MOST_BLOCKS)
+        with open_text(self.file, self.encoding, self.layout.skipped) as text:
+            blank = ""
+            while block := text.read(size):
+                block = (block + text.readline()).removeprefix("\ufeff")
+                block, is_paired = self.layout.dialect.complete(block, text)
+                if not is_paired:
+                    self._explain()
+                if self.layout.width == 1:  # where a blank line is a record, if a value follows
+                    block = blank + block
+                    end = len(block.rstrip(" \t\r\n"))
+                    if end:
+                        end = found.end() if (found := LINE_END.search(block, end)) else len(block)
+                    block, blank = block[:end], block[end:]
+                if block:
+                    yield block
 
-    def record(self, row: int) -> Record:
-        """Return one row."""
-        with closing(self.records()) as records:
-            rows = (r for r in records if self.layout.width == 1 or any(r.cells))
-            return next(islice(rows, row, None))
-
-    def cuts(
-        self, plan: Callable[[], tuple[str | None, np.ndarray]], threads: Callable[[], int]
-    ) -> Generator[Cut, None, None]:
-        """Yield the rows in blocks. ``plan`` gives the decimal mark and the roles for the next."""
-
-        def cut(lines: np.ndarray) -> tuple[np.ndarray, Cut | None]:
-            return lines, cut_lines(lines, self.layout.separator, *plan())
-
-        with self.file.reading(), open_bytes(self.file) as stream:
-            try:
-                if codecs.lookup(self.encoding).name != "utf-8":
-                    stream = pa.transcoding_input_stream(stream, self.encoding, "utf-8")
-                blocks = _skip_lines(_whole_lines(stream, self.file.size), self.layout.skipped)
-                unfinished, quotes_are_checked = np.empty(0, np.uint8), False
-                for lines, found in map_ahead(cut, blocks, threads):
-                    if len(unfinished):  # the block started inside quotes, so it was cut wrongly
-                        margin = np.zeros(MARGIN, np.uint8)
-                        lines, found = cut(np.concatenate([margin, unfinished, lines[MARGIN:]]))
-                    if found is None:
-                        self._explain()
-                    unfinished = lines[found.end : -MARGIN]
-                    if len(unfinished) > _BLOCK_BYTES and not quotes_are_checked:
-                        self._check_quotes()  # before an open one takes the whole file
-                        quotes_are_checked = True
-                    if len(found.numbers):
-                        yield found
-            except UnicodeError:
-                self._explain()
-        if len(unfinished):
+    def cells(self, block: str, fields: Sequence[int]) -> pa.Table:
+        """Return some fields of a block as they stand."""
+        try:
+            return self._read(block, dict.fromkeys(fields, pa.string()), ".")
+        except pa.ArrowInvalid:
             self._explain()
 
-    def _check_quotes(self) -> None:
-        deque(self.records(strict=True), maxlen=0)
+    def typed(
+        self, block: str, types: Mapping[int, pa.DataType], mark: str | None
+    ) -> pa.Table | None:
+        """Return some fields of a block, or None unless all their cells are plainly written."""
+        with suppress(pa.ArrowInvalid):
+            return self._read(block, types, mark or _NO_MARK)
+        return None
+
+    def _read(self, block: str, types: Mapping[int, pa.DataType], mark: str) -> pa.Table:
+        data, separator = block.encode(), self.layout.dialect.separator[0]
+        return pyarrow.csv.read_csv(
+            pa.py_buffer(data),
+            # The caller brings the threads: Arrow's pool ignores n_jobs, and hangs after a fork.
+            pyarrow.csv.ReadOptions(
+                use_threads=False,
+                block_size=len(data) + 1,
+                column_names=list(map(str, range(self.layout.width))),
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator,
+                ignore_empty_lines=self.layout.width > 1,
+                invalid_row_handler=lambda r: (
+                    "error" if r.text.strip(PADDING + separator) else "skip"
+                ),
+            ),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False,
+                column_types={str(field): type_ for field, type_ in types.items()},
+                include_columns=list(map(str, types)),
+                null_values=_USUAL_MISSING,
+                decimal_point=mark,
+            ),
+        )
+
+    def record(self, row: int) -> Record:
+        """Return one row. Records of empty cells do not count."""
+        return next(islice((r for r in self._records() if any(r.cells)), row, None))
+
+    def quote(self, row: int) -> str:
+        """Name a row and show its start."""
+        return quote(self.file, self.record(row), self.layout.dialect.separator)
+
+    def _records(self) -> Iterator[Record]:
+        with open_text(self.file, self.encoding, self.layout.skipped) as lines:
+            yield from split_records(lines, self.layout.dialect, self.layout.skipped, self.file)
 
     def _explain(self) -> NoReturn:
         """Go through a malformed file line by line, which finds the cause and where it is."""
-        self._check_quotes()
-        check_widths(self.file, self.records(), self.layout.separator, self.layout.width)
+        check_widths(self.file, self._records(), self.layout.dialect.separator, self.layout.width)
         raise ValueError(f"{self.file} has quotes that do not pair up.")

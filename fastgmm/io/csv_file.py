@@ -1,53 +1,49 @@
 """A CSV file: what its columns hold, and their values."""
 
-import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import filterfalse, islice
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastgmm.io.base import EMPTY, HEAD_ROWS, NUMBER, Column, DataFile, StoredTable
-from fastgmm.io.cells import (
-    PADDING,
-    are_integers,
-    clean,
-    evident_mark,
-    is_missing,
-    is_word,
-    kind_of_cells,
-)
-from fastgmm.io.counters import has_counter_name, is_counter
+from fastgmm.io.cells import PADDING, clean, is_missing, is_word, kind_of_cells
+from fastgmm.io.counters import is_counter
 from fastgmm.io.csv_blocks import CsvRows
-from fastgmm.io.csv_kernel import AS_TEXT, IGNORED, Cut
 from fastgmm.io.csv_layout import find_layout
-from fastgmm.io.csv_text import CsvOptions, quote
+from fastgmm.io.csv_text import CsvOptions
 from fastgmm.io.csv_totals import is_total
-from fastgmm.io.number_parser import NumberParser
-from fastgmm.kernels.runtime.threads import one_thread
+from fastgmm.io.decimal_mark import CellError, evident_mark, marks_in, search_mark, to_floats
+from fastgmm.io.read_ahead import map_ahead
 
 _TELLING_CELLS = 3  # a column's kind must not hang on one bad cell
+_SPARE = "lies beyond the last named column. Remove it, or name its column in the header."
 
-Block = tuple[np.ndarray, list[pa.Array], str | None]  # numbers, texts, and any decimal mark
+
+class Block(NamedTuple):
+    """Consecutive rows, less the records of empty cells."""
+
+    numbers: np.ndarray  # (N, D)
+    texts: list[pa.Array]  # as they stand
+    empty_records: np.ndarray  # for each, the number of rows before it
+    source: str
 
 
-def _numbers_the_rows(name: str, cells: Sequence[str]) -> bool:
-    if has_counter_name(name):  # it may have passed through floats
-        cells = [re.sub(r"[.,]0+$", "", cell) for cell in cells]
-    return are_integers(cells[:1]) and are_integers(cells) and is_counter(name, cells)
+def _end_to_end(columns: Iterable[pa.ChunkedArray]) -> pa.Array:
+    chunks = [chunk for column in columns for chunk in column.chunks]
+    return pa.chunked_array(chunks, pa.string()).combine_chunks()
 
 
 class CsvTable(StoredTable):
-    """A delimited text file."""
+    """A delimited text file. Its rows and empty records are counted when it is parsed."""
 
     def __init__(self, file: DataFile, options: CsvOptions) -> None:
         layout, head = find_layout(file, options)
         self._layout, self._rows = layout, CsvRows(file, layout, options.encoding)
-        self._positions = {name: j for j, name in enumerate(layout.names)}
-        self.n_first_rows = min(len(head), HEAD_ROWS)
+        self.n_rows = min(len(head), HEAD_ROWS)
         first_cells = list(zip(*(record.cells for record in head), strict=True))
         first_cells = (first_cells or [()] * layout.width)[: len(layout.names)]
         kinds = list(map(kind_of_cells, self._fill_up(first_cells)))
@@ -55,117 +51,114 @@ class CsvTable(StoredTable):
         for j, (name, kind) in enumerate(zip(layout.names, kinds, strict=True)):
             word = None if kind == NUMBER else next((r for r in head if is_word(r.cells[j])), None)
             example = f"{word.cells[j][:40]!r} on line {word.line}" if word else ""
-            columns.append((name, Column(kind, j == 0 and layout.has_index, example)))
+            columns.append((name, Column(kind, example=example)))
         super().__init__(file, columns, layout.named)
 
+        pairs = zip(layout.names, first_cells, strict=True)
+        self._counters = {name for name, cells in pairs if is_counter(name, cells)}
         self._numeric = [j for j, kind in enumerate(kinds) if kind in (NUMBER, EMPTY)]
-        evident = evident_mark([first_cells[j] for j in self._numeric], bool(layout.point_is_usual))
-        self._marks = options.decimal, evident
-        self._counters = {
-            name
-            for name, cells in zip(layout.names, first_cells, strict=True)
-            if _numbers_the_rows(name, cells)
-        }
+        numbers = [first_cells[j] for j in self._numeric]
+        self.mark = options.decimal or evident_mark(numbers, bool(layout.point_is_usual))
+        self._mark_is_given, self._mark_is_final = bool(options.decimal), bool(self.mark)
 
     def _fill_up(self, first_cells: Sequence[Sequence[str]]) -> list[Sequence[str]]:
         """Return some cells of each column. Those that start with a long gap are read on."""
-        enough = min(_TELLING_CELLS, self.n_first_rows)
+        enough = min(_TELLING_CELLS, self.n_rows)
         sparse: dict[int, list[str]] = {
             j: []
             for j, cells in enumerate(first_cells)
             if len(list(islice(filterfalse(is_missing, cells), enough))) < enough
         }
         samples = [sparse.get(j, cells) for j, cells in enumerate(first_cells)]
-        if sparse:
-            roles = np.full(self._layout.width, IGNORED)
-            roles[list(sparse)] = AS_TEXT
-            with closing(self._rows.cuts(lambda: (None, roles), one_thread)) as cuts:
-                while sparse and (cut := next(cuts, None)) is not None:
-                    cells = clean(cut.texts)
-                    present = np.asarray(cells.is_valid())
-                    cells, fields = cells.drop_null(), cut.fields[present]
-                    for j in sparse.keys() & set(np.unique(fields).tolist()):
-                        sparse[j] += cells.filter(fields == j)[:HEAD_ROWS].to_pylist()
-                    sparse = {j: got for j, got in sparse.items() if len(got) < _TELLING_CELLS}
+        for block in self._rows.blocks() if sparse else ():
+            for j, cells in zip(sparse, self._rows.cells(block, list(sparse)), strict=True):
+                sparse[j] += clean(cells).drop_null()[:HEAD_ROWS].to_pylist()
+            if not (sparse := {j: got for j, got in sparse.items() if len(got) < _TELLING_CELLS}):
+                break
         return samples
 
     def row_counters(self) -> set[str]:
         """Return the columns that only number the rows, as far as the first rows show."""
         return self._counters
 
+    def locate(self, first_row: int, row: int) -> str:
+        """Name the line of a row."""
+        return f"{self.file}, line {self._rows.record(first_row + row).line}"
+
     def parse(
         self, numbers: Sequence[str], texts: Sequence[str], threads: Callable[[], int]
     ) -> Iterator[Block]:
-        """Yield blocks of rows: ``numbers`` as a matrix, and ``texts`` as they stand."""
-        n_rows = 0
-        for cut, mark in self._converted(numbers, texts, threads):
-            columns = [cut.texts.filter(cut.fields == self._positions[name]) for name in texts]
-            yield cut.numbers, columns, mark
-            n_rows += len(cut.numbers)
-        if not n_rows:
-            return
-        last_cells = cut.last_row.decode().rstrip().split(self._layout.separator[0])
-        again = (each.numbers for each, _ in self._converted(numbers, (), threads))
-        if is_total([cell.strip(PADDING) for cell in last_cells], cut.numbers, n_rows, again):
-            row = quote(self.file, self._rows.record(n_rows - 1), self._layout.separator)
+        """Yield the blocks that have rows."""
+        positions = {name: j for j, name in enumerate(self._layout.names)}
+        convert = partial(
+            self._convert, [positions[n] for n in numbers], [positions[n] for n in texts]
+        )
+        n_rows, empty_records, last = 0, [np.empty(0, np.intp)], None
+        try:
+            for block in map_ahead(convert, self._rows.blocks(), threads):
+                empty_records.append(n_rows + block.empty_records)
+                if len(block.numbers):
+                    yield (last := block)
+                    n_rows += len(block.numbers)
+        except CellError as error:
+            row, j, problem = error.args
+            record, names = self._rows.record(n_rows + row), self._layout.names
+            column = f" in column {names[j]!r}" if j < len(names) else ""
+            place = f"{self.file}, line {record.line}: {record.cells[j][:60]!r}{column}"
+            raise ValueError(f"{place} {problem}") from None
+        self.n_rows, self.empty_records = n_rows, np.concatenate(empty_records)
+        again = (block.numbers for block in map_ahead(convert, self._rows.blocks(), threads))
+        if last and is_total(last.source, self._layout.dialect, last.numbers, n_rows, again):
+            row = self._rows.quote(n_rows - 1)
             raise ValueError(f"{row} adds up the rows above it, so it is not data. Remove it.")
 
-    def _converted(
-        self, numbers: Sequence[str], texts: Sequence[str], threads: Callable[[], int]
-    ) -> Iterator[tuple[Cut, str | None]]:
-        """Yield the blocks with all their numbers filled in, and the decimal mark once known."""
-        parser, point_is_usual = NumberParser(*self._marks), self._layout.point_is_usual
-        n_named = len(self._layout.names)
-        roles = np.full(self._layout.width, IGNORED)
-        roles[[self._positions[name] for name in numbers]] = range(len(numbers))
-        roles[[self._positions[name] for name in texts]] = roles[n_named:] = AS_TEXT
-        # Until the mark is settled, any numeric column may show it.
-        is_numeric = np.zeros(len(roles), bool)
-        is_numeric[self._numeric] = True
-        watching = np.where(is_numeric & (roles == IGNORED), AS_TEXT, roles)
+    def _convert(self, numbers: list[int], texts: list[int], block: str) -> Block:
+        """Parse a block, with Arrow's own conversion of numbers wherever that succeeds."""
+        spare = range(len(self._layout.names), self._layout.width)
+        types = dict.fromkeys(numbers, pa.float64()) | dict.fromkeys(texts, pa.string())
+        table = self._rows.typed(block, types | dict.fromkeys(spare, pa.null()), self.mark)
+        if table and numbers:
+            (batch,) = table.select(range(len(numbers))).combine_chunks().to_batches()
+            matrix = batch.to_tensor(null_to_nan=True).to_numpy()
+            has_value = ~np.isnan(matrix[:, 0])
+            if not has_value.all():
+                has_value = ~np.isnan(matrix).all(axis=1)
+            if not has_value.all():  # the other columns tell, and so does NA from an empty cell
+                has_value = self._has_value(block)
+                matrix = matrix[has_value]
+            if texts and len(matrix) < len(table):
+                table = table.filter(has_value)
+        else:
+            has_value = self._has_value(block)
+            table = self._rows.cells(block, [*types, *spare]).filter(pa.array(has_value, "bool"))
+            matrix = self._odd_numbers(table, numbers, spare)
+        kept = {j: table[str(j)].combine_chunks() for j in texts}
+        self._settle_mark(cells for j, cells in kept.items() if j in self._numeric)
+        empty = np.flatnonzero(~has_value)
+        return Block(matrix, list(kept.values()), empty - np.arange(len(empty)), block)
 
-        def plan() -> tuple[str | None, np.ndarray]:
-            mark = parser.mark
-            return mark, roles if mark else watching
+    def _has_value(self, block: str) -> np.ndarray:
+        """Tell for each record whether it has a cell that is not empty."""
+        table = self._rows.cells(block, range(self._layout.width))
+        lengths = pc.binary_length(pc.utf8_trim(_end_to_end(table.columns), PADDING))
+        return np.asarray(lengths).reshape(table.shape[::-1]).max(axis=0) > 0
 
-        start, (has_integers, has_decimals) = 0, np.zeros((2, len(numbers)), bool)
-        for cut in self._rows.cuts(plan, threads):
-            if is_open := parser.mark is None:  # and so the cut has read integers alone
-                has_integers |= ~np.isnan(cut.numbers).all(axis=0)
-            if len(cut.texts):
-                self._reject_spare_cells(cut, start)
-                if parser.mark is None:
-                    parser.observe(cut.texts.filter(is_numeric[cut.fields]))
-                if len(odd := np.flatnonzero(roles[cut.fields] >= 0)):
-                    rows, fields, cells = cut.rows[odd], cut.fields[odd], cut.texts.take(odd)
-                    describe = partial(self._describe, start, rows, fields)
-                    values = parser.parse(cells, describe)
-                    cut.numbers[rows, roles[fields]] = values.to_numpy(zero_copy_only=False)
-                    if is_open:
-                        has_point = pc.and_(pc.match_substring(cells, "."), values.is_valid())
-                        has_decimals[roles[fields[np.asarray(has_point)]]] = True
-            yield cut, parser.mark or ("." if point_is_usual else None)
-            start += len(cut.numbers)
-        if point_is_usual is None:
-            point_is_usual = not (has_integers & has_decimals).any()
-        parser.finish(point_is_usual)
+    def _odd_numbers(self, table: pa.Table, numbers: list[int], spare: range) -> np.ndarray:
+        for j in spare:
+            if (row := pc.index(clean(table[str(j)]).is_valid(), True).as_py()) >= 0:
+                raise CellError(row, j, _SPARE)
+        cells = _end_to_end(table.columns[: len(numbers)])
+        self._settle_mark([cells])
+        try:
+            values = to_floats(cells, self.mark, self._mark_is_given)
+        except CellError as error:
+            column, row = divmod(error.args[0], len(table))
+            raise CellError(row, numbers[column], error.args[1]) from None
+        return np.asarray(values).reshape(len(numbers), len(table)).T.copy()
 
-    def _reject_spare_cells(self, cut: Cut, start: int) -> None:
-        """Raise if there is a value after a trailing separator."""
-        if len(spare := np.flatnonzero(cut.fields >= len(self._layout.names))):
-            found = pc.index(clean(cut.texts.take(spare)).is_valid(), True).as_py()
-            if found >= 0:
-                cell, row = cut.texts[spare[found]].as_py(), start + int(cut.rows[spare[found]])
-                raise ValueError(
-                    f"{self.locate(row)}: {cell!r} lies beyond the last named column. Remove it, "
-                    "or name its column in the header."
-                )
-
-    def _describe(self, start: int, rows: np.ndarray, fields: np.ndarray, position: int) -> str:
-        record, j = self._rows.record(start + int(rows[position])), fields[position]
-        cell, name = record.cells[j], self._layout.names[j]
-        return f"{self.file}, line {record.line}: {cell[:60]!r} in column {name!r}"
-
-    def locate(self, row: int) -> str:
-        """Name the line of a row."""
-        return f"{self.file}, line {self._rows.record(row).line}"
+    def _settle_mark(self, columns: Iterable[pa.Array]) -> None:
+        """Search the file for its mark once a cell needs it. Threads that race find the same."""
+        if not self._mark_is_final and any(map(marks_in, columns)):
+            tables = (self._rows.cells(block, self._numeric) for block in self._rows.blocks())
+            blocks = ((_end_to_end(table.columns), table.num_columns) for table in tables)
+            self.mark, self._mark_is_final = search_mark(blocks, self._layout.point_is_usual), True

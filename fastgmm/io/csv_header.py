@@ -1,6 +1,8 @@
 """Tells the titles, the header and the data apart in the first rows of a CSV file."""
 
+import re
 from collections.abc import Sequence
+from decimal import Decimal
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -8,6 +10,11 @@ from fastgmm.io.base import NUMBER, DataFile
 from fastgmm.io.cells import is_integer, is_number, is_word, kind_of_cells
 from fastgmm.io.csv_separator import table_width
 from fastgmm.io.csv_text import CsvOptions, Record, quote
+
+# Also months and days, such as 202401.
+_YEAR = re.compile(r"(1[89]|20)\d\d((0[1-9]|1[0-2])([0-3]\d)?|\.0)?|2100")
+_PLAIN = re.compile(r"-?\d{1,15}([.,]\d{1,20})?")
+_LONG_RUN = 12  # so many numbers are never in order by chance
 
 
 class Start(NamedTuple):
@@ -45,11 +52,12 @@ class HeaderFinder:
             first_data = next((i for i, r in enumerate(records) if self._has_data(r)), 0)
             if header := self._choose_header(records[:first_data]):
                 return Start(header.last_line, self._names(header))
+        titles = 0  # records of empty cells below them are rows
         while self._may_skip and len(records) > 1 and self._is_title(records[0]):
-            records = records[1:]
+            titles, records = records[0].last_line, records[1:]
         top = records[0]
         if self._header is False or not (self._header or self._is_header(top, records[1:])):
-            return Start(top.line - 1, None)
+            return Start(titles, None)
         if (names := self._names(top)) is None:
             raise self._misfit(top)
         return Start(top.last_line, names)
@@ -125,7 +133,7 @@ class HeaderFinder:
             return True  # its default names, above its default index
         cells = [top.cells[j] for j in self._numeric]
         later = next(filter(self._names_the_numbers, below), None) if self.width > 1 else None
-        like_names = like_pandas or any(map(is_word, cells)) or self._counts(cells)
+        like_names = like_pandas or any(map(is_word, cells)) or self._like_names(top)
         if later or like_names or not self._has_data(top):
             skip = later.line - 1 if later else top.last_line
             raise ValueError(
@@ -134,14 +142,32 @@ class HeaderFinder:
             )
         return False
 
-    def _counts(self, cells: list[str]) -> bool:
+    def _like_names(self, top: Record) -> bool:
         """Tell whether numbers look like names: 0, 1, 2, or years, or wavelengths."""
-        below = [[row[j] for j in self._numeric] for row in self._body[1:]]
-        if not below or not _rises_evenly(cells) or (len(cells) > 2 and _rises_evenly(below[0])):
+        fields = [j for j in self._numeric if top.cells[j]]
+        cells, *below = ([row[j] for j in fields] for row in [top.cells, *self._body[1:]])
+        if not (cells and below) or len(set(cells)) < len(cells):
             return False
-        usual_start = int(cells[0]) == 0 or 1900 <= int(cells[0]) <= 2100
-        unlike_the_rest = not any(all(map(is_integer, row)) for row in below)
-        return usual_start + unlike_the_rest + (len(cells) > 2) >= 2
+        if all(map(_YEAR.fullmatch, cells)):  # unless the rows below are such numbers too
+            alike = sum(all(map(_YEAR.fullmatch, row)) for row in below)
+            return alike <= (len(below) // 10 if len(cells) > 1 else 0)
+        if not (steps := _steps(cells)) and len(cells) > 1:
+            return False
+        if len(cells) >= _LONG_RUN and not any(map(_steps, below)):
+            return True
+        are_integers = all(map(is_integer, cells))
+        is_even = len(steps) == 1 and len(cells) > 2 and len(_steps(below[0])) != 1
+        unlike_the_rest = are_integers and not any(all(map(is_integer, row)) for row in below)
+        labels = [row[0] for row in self._body[1:]]
+        # pandas leaves the cell above its index empty.
+        has_index = (
+            not top.cells[0] and all(map(_is_label, labels)) and len(set(labels)) == len(labels)
+        )
+        if has_index or (is_even and (are_integers or len(cells) > 4)):
+            return True
+        return unlike_the_rest and (
+            len(cells) > 2 or (cells[0] == "0" and min(steps, default=1) > 0)
+        )
 
     def _misfit(self, record: Record) -> ValueError:
         fixes = [f"skip_rows={record.last_line} if it is a title"]
@@ -162,8 +188,9 @@ def _is_label(cell: str) -> bool:
     return is_integer(cell) or is_word(cell)
 
 
-def _rises_evenly(cells: Sequence[str]) -> bool:
-    if not all(map(is_integer, cells)):
-        return False
-    steps = {int(b) - int(a) for a, b in pairwise(cells)}
-    return len(steps) <= 1 and all(step > 0 for step in steps)
+def _steps(cells: Sequence[str]) -> set[Decimal]:
+    """Return the steps between numbers that only rise or only fall, and otherwise none."""
+    if not all(map(_PLAIN.fullmatch, cells)):
+        return set()
+    steps = {b - a for a, b in pairwise(Decimal(cell.replace(",", ".")) for cell in cells)}
+    return steps if all(step > 0 for step in steps) or all(step < 0 for step in steps) else set()

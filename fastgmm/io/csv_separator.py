@@ -3,14 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import islice
 
-from fastgmm.io.base import DataFile
 from fastgmm.io.cells import is_missing, is_number, is_word
-from fastgmm.io.csv_text import ALIGNED, Record, split_records
+from fastgmm.io.csv_dialect import ALIGNED, Dialect
+from fastgmm.io.csv_text import LINE_END, Record, split_records
 
 _CANDIDATES = ";\t|,"  # commas also occur in numbers and prose, so they lose ties
-_LINES = 60
+_QUOTED = re.compile(rf'"(?<![^{_CANDIDATES}\r\n]")[^"]*+(?:""[^"]*+)*"?')
 _HAS_SPARE_SPACE = re.compile(r"^ |  | $").search
 
 
@@ -27,27 +26,28 @@ def table_width(records: Sequence[Record]) -> int:
     return max(widths, key=widths.__getitem__, default=1)
 
 
-def find_separator(file: DataFile, lines: Sequence[str], decimal: str | None) -> str:
+def find_separator(lines: Sequence[str], decimal: str | None) -> str:
     """Return the separator under which the first lines look most like a table of numbers."""
-    lines = [line.strip("\r\n") for line in islice(filter(str.strip, lines), _LINES)]
+    # The lines of a long quoted cell must not pass for rows.
+    text = _QUOTED.sub(lambda m: '"text"' if LINE_END.search(m[0]) else m[0], "".join(lines))
+    lines = list(filter(str.strip, LINE_END.split(text)))
     if decimal == "," and _is_one_column(lines):
         return ";"
     text = "".join(lines)
     candidates = [separator for separator in _CANDIDATES if separator in text]
     if candidates == [","] and " " not in text:
         return ","
-    tables = {s: rows for s in candidates if (rows := _table_rows(file, lines, s))}
+    tables = {s: rows for s in candidates if (rows := _table_rows(lines, s))}
     if len(tables) == 1:
         return next(iter(tables))
     if tables:
         return max(tables, key=lambda separator: _score(tables[separator]))
     words = list(filter(is_word, map(str.strip, lines)))
-    if (
-        0 < 2 * len(words) <= len(lines) and " " not in words[-1]
-    ):  # one name above one column, of numbers such as 1 234
+    # One name above one column, of numbers such as 1 234.
+    if 0 < 2 * len(words) <= len(lines) and " " not in words[-1]:
         return ","
     for separator in " ", ALIGNED:
-        rows = _table_rows(file, lines, separator)
+        rows = _table_rows(lines, separator)
         if rows and all(map(all, rows)) and any(map(is_number, rows[-1])):
             # In aligned columns, the widest rows may have single spaces.
             return ALIGNED if any(map(_HAS_SPARE_SPACE, lines[-len(rows) :])) else separator
@@ -67,12 +67,9 @@ def _score(rows: list[list[str]]) -> tuple[bool, bool, int]:
     return digits > 0, all(map(_is_plain_name, rows[0])), digits
 
 
-def _table_rows(file: DataFile, lines: Sequence[str], separator: str) -> list[list[str]]:
+def _table_rows(lines: Sequence[str], separator: str) -> list[list[str]]:
     """Return the rows of the table that a separator makes, if it has several columns."""
-    try:
-        records = list(split_records(file, lines, separator, 0))
-    except ValueError:  # a wrong separator makes one huge cell of a wide row
-        return []
+    records = list(split_records((line + "\n" for line in lines), Dialect(separator)))
     width = table_width(records)
     if width < 2 or 2 * sum(len(record.cells) == 1 for record in records) > len(records) + 1:
         return []

@@ -1,21 +1,19 @@
-"""A CSV file line by line: slow, but with the line numbers that messages need."""
+"""A CSV file record by record: slow, but with the line numbers that messages need."""
 
-import csv
 import io
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain, islice
 from numbers import Integral
-from typing import NamedTuple
-
-import pyarrow as pa
+from typing import NamedTuple, TextIO
 
 from fastgmm.io.base import DataFile
 from fastgmm.io.cells import PADDING
-from fastgmm.io.paths import COMPRESSIONS
+from fastgmm.io.csv_dialect import ALIGNED, Dialect
+from fastgmm.io.paths import open_bytes
 
-ALIGNED = "  "  # as a separator: any run of spaces, except at the ends of a line
+LINE_END = re.compile(r"\r\n?|\n")
 _LIKELY_FIXES = {
     ",": ", or decimal=',' if commas are decimal marks",
     " ": f", or separator={ALIGNED!r} (two spaces) if runs of spaces align the columns",
@@ -35,11 +33,7 @@ class CsvOptions:
     def __post_init__(self) -> None:
         """Reject values that no file could have."""
         separator, skip = self.separator, self.skip_rows
-        if (
-            separator is not None
-            and separator != ALIGNED
-            and not (len(separator) == 1 and separator.isascii() and separator not in '"\r\n')
-        ):
+        if separator is not None and not re.fullmatch(r'  |[^"\r\n\x80-\U0010ffff]', separator):
             raise ValueError(
                 f"separator={separator!r} must be one ASCII character, such as ';', "
                 "or two spaces for aligned columns."
@@ -64,17 +58,14 @@ class Record(NamedTuple):
     cells: list[str]  # trimmed
 
 
-def open_bytes(file: DataFile) -> pa.NativeFile:
-    """Open the file, decompressed."""
-    return pa.input_stream(str(file.path), COMPRESSIONS.get(file.path.suffix.lower()))
-
-
 @contextmanager
-def open_lines(file: DataFile, encoding: str, skip: int = 0) -> Iterator[Iterator[str]]:
-    """Give the lines that follow the first ``skip``."""
-    with file.reading(), io.TextIOWrapper(open_bytes(file), encoding, newline="") as text:
+def open_text(file: DataFile, encoding: str, skip: int) -> Iterator[TextIO]:
+    """Open the file as text, after ``skip`` lines."""
+    with file.reading(), io.TextIOWrapper(open_bytes(file.path), encoding, newline="") as text:
         try:
-            yield islice(chain([text.readline().removeprefix("\ufeff")], text), skip, None)
+            for _ in zip(range(skip), text, strict=False):
+                pass
+            yield text
         except UnicodeError as error:
             raise ValueError(
                 f"{file} is not {encoding} text ({error}). Pass the file's encoding=, such as "
@@ -83,33 +74,18 @@ def open_lines(file: DataFile, encoding: str, skip: int = 0) -> Iterator[Iterato
 
 
 def split_records(
-    file: DataFile, lines: Iterable[str], separator: str, skipped: int, *, strict: bool = False
+    lines: Iterable[str], dialect: Dialect, skipped: int = 0, file: DataFile | None = None
 ) -> Iterator[Record]:
-    """Split lines that follow ``skipped`` others. ``strict`` looks for quotes left open."""
-    lines, last, is_aligned = iter(lines), skipped, separator == ALIGNED
-    if is_aligned:
-        lines = (text.rstrip("\r\n").strip(" ") + "\n" for text in lines)
+    """Split lines that follow ``skipped`` others. In a ``file``, an unpaired quote is an error."""
+    lines, last, padding = iter(lines), skipped, PADDING.replace(dialect.separator, "")
     for text in lines:
         line = last = last + 1
-        if is_aligned or '"' in text:
-            reader = csv.reader(
-                chain([text], lines),
-                delimiter=separator[0],
-                skipinitialspace=is_aligned,
-                strict=strict,
-            )
-            try:
-                cells = next(reader)
-            except csv.Error as error:
-                if reader.line_num == 1 and "expected after" in str(error):
-                    continue  # text after a closing quote swallows no other row
-                raise ValueError(
-                    f"{file}, line {line}: a quote is not closed, or a cell is too long ({error})."
-                ) from None
-            last += reader.line_num - 1
-        else:  # several times quicker
-            cells = text.rstrip("\r\n").split(separator)
-        is_padded = any(map(text.__contains__, PADDING.replace(separator, "")))
+        text, is_paired = dialect.complete(text.removeprefix("\ufeff"), lines)
+        if file and not is_paired:
+            raise ValueError(f"{file}, line {line}: a quote is not closed. Correct the line.")
+        text = text.rstrip("\r\n")
+        last += len(LINE_END.findall(text)) if '"' in text else 0
+        cells, is_padded = dialect.split(text), any(map(text.__contains__, padding))
         yield Record(line, last, [cell.strip(PADDING) for cell in cells] if is_padded else cells)
 
 

@@ -1,19 +1,24 @@
 """Recognises a last row that adds up the rows above it."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
+
+from fastgmm.io.cells import PADDING
+from fastgmm.io.csv_dialect import Dialect
 
 _LABEL = re.compile(r"(grand )?totals?:?|sum(me)?:?|gesamt:?", re.IGNORECASE)
 _LEAST_ROWS, _NEAR_ROWS = 5, 100
 
 
 def is_total(
-    cells: Sequence[str], last_block: np.ndarray, n_rows: int, blocks: Iterable[np.ndarray]
+    text: str, dialect: Dialect, last_block: np.ndarray, n_rows: int, blocks: Iterable[np.ndarray]
 ) -> bool:
-    """Judge the last row by its trimmed cells and its numbers. Reading all ``blocks`` is dear."""
-    is_labelled, last = any(map(_LABEL.fullmatch, cells)), last_block[-1]
+    """Judge the last row of the last block's text and numbers. Reading all ``blocks`` is dear."""
+    line = text.rstrip(f"{PADDING}{dialect.separator}\r\n").rpartition("\n")[2].rpartition("\r")[2]
+    is_labelled = any(_LABEL.fullmatch(cell.strip(PADDING)) for cell in dialect.split(line))
+    last = last_block[-1]
     telling = np.isfinite(last) & (last != 0)
     if n_rows <= 2 or not (is_labelled or _stands_out(last_block, telling, n_rows)):
         return False

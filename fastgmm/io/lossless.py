@@ -1,28 +1,28 @@
 """The type of a column of text that is carried along, not fitted."""
 
-import math
 import re
 from decimal import Decimal
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastgmm.io.cells import EXPONENT, INFINITY, MAYBE_THOUSANDS, OTHER_MARK, clean, matches
+from fastgmm.io.cells import MAYBE_THOUSANDS, OTHER_MARK, clean, matches
 
 # No leading zeros or plus signs, which mark codes, and no integers too long for a float64.
+# Exponents are as programs print them, which codes such as 12e3 and 1E5 are not.
 _EXACT_DECIMAL = {
-    mark: rf"-?(((0|[1-9][0-9]{{0,14}})|(0|[1-9][0-9]*)?\{mark}[0-9]+){EXPONENT}|{INFINITY})"
+    mark: rf"-?(0|[1-9][0-9]{{0,14}}|(0|[1-9][0-9]*)?\{mark}[0-9]+|inf|Inf|Infinity"
+    rf"|[0-9](\{mark}[0-9]+[eE][-+]?|[eE][-+])([0-2]?[0-9]?[0-9]|30[0-7]))"
     for mark in OTHER_MARK
 }
 _SAFE_DIGITS = 15  # so many always survive a float64
+_COMPARED_CELLS = 10_000
 
 
 def _is_printed_float(cell: str) -> bool:
     digits, value = len(re.sub(r"[eE].*|\D", "", cell).strip("0")), float(cell)
     if digits <= _SAFE_DIGITS:
         return True
-    if not 0 < abs(value) < math.inf:
-        return False
     return Decimal(cell) in (Decimal(f"{value:.{digits - 1}e}"), Decimal(repr(value)))
 
 
@@ -39,6 +39,7 @@ class LosslessType:
 
     def __init__(self) -> None:
         self._has_values, self._integers, self._decimals = False, True, True
+        self._spellings = pa.array([], pa.string())
 
     def observe(self, cells: pa.Array, mark: str | None) -> None:
         """Take more of the column into account. Without a ``mark``, 1.500 may be thousands."""
@@ -51,11 +52,20 @@ class LosslessType:
             and matches(cells, _EXACT_DECIMAL[mark or "."]).false_count == 0
             and (mark is not None or matches(cells, MAYBE_THOUSANDS["."]).true_count == 0)
             and _survive_as_floats(cells)
+            and self._stay_distinct(cells)
         )
         try:
             self._integers = self._integers and cells.cast("int64").cast("string").equals(cells)
         except pa.ArrowInvalid:
             self._integers = False
+
+    def _stay_distinct(self, cells: pa.Array) -> bool:
+        """Say whether the first distinct decimals are distinct floats, unlike 1.1 and 1.10."""
+        if len(self._spellings) == _COMPARED_CELLS:
+            return True
+        decimals = cells.filter(pc.match_substring_regex(cells, "^[1-9][0-9]*[.,][0-9]+$"))
+        self._spellings = pa.concat_arrays([self._spellings, decimals]).unique()[:_COMPARED_CELLS]
+        return len(restore(self._spellings, pa.float64()).unique()) == len(self._spellings)
 
     @property
     def type(self) -> pa.DataType:

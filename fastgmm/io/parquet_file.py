@@ -1,13 +1,14 @@
 """A Parquet file, read a few row groups at a time."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import accumulate
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from fastgmm.io.arrow_types import computed_type, extension_name, kind_of
 from fastgmm.io.base import (
     EMPTY,
     HEAD_ROWS,
@@ -20,9 +21,8 @@ from fastgmm.io.base import (
     StoredTable,
     batch_rows,
     group_runs,
-    kind_of,
 )
-from fastgmm.io.counters import is_counter
+from fastgmm.io.counters import has_key_name, is_counter
 
 # Without a buffer, pyarrow loads whole column chunks, however large their row group.
 _BUFFER_BYTES = 1 << 16
@@ -35,14 +35,15 @@ class ParquetTable(StoredTable):
         self.file = file
         with self._open() as parquet:
             schema, empty = parquet.schema_arrow, _empty_columns(parquet.metadata)
-            self.n_first_rows = min(parquet.metadata.num_rows, HEAD_ROWS)
+            self.n_rows = parquet.metadata.num_rows
         index = (schema.pandas_metadata or {}).get("index_columns", [])
         columns = []
         for field in schema:
-            kind = kind_of(field.type)
+            kind = kind_of(field)
             kind = EMPTY if kind == NUMBER and field.name in empty else kind
             columns.append((field.name, Column(kind, field.name in index)))
         super().__init__(file, columns, named=True)
+        self._has_pandas_types = any(extension_name(f).startswith("pandas.") for f in schema)
 
     @contextmanager
     def _open(self, footer: pq.FileMetaData | None = None) -> Iterator[pq.ParquetFile]:
@@ -58,54 +59,64 @@ class ParquetTable(StoredTable):
     def row_counters(self) -> set[str]:
         """Return the columns that only number the rows, as far as the first rows show."""
         with self._open() as parquet:
-            names = [f.name for f in parquet.schema_arrow if pa.types.is_integer(f.type)]
-            head = _head(parquet, [name for name in names if name not in self.repeated])
-        columns = {} if head is None else head.to_pydict()
-        return {n for n, cells in columns.items() if None not in cells and is_counter(n, cells)}
+            names = [
+                field.name
+                for field in parquet.schema_arrow
+                if self.columns[field.name].kind == NUMBER and field.name not in self.repeated
+                if pa.types.is_integer(field.type) or has_key_name(field.name)
+            ]
+            head = _head(parquet, names)
+        return {name for name in names if head and is_counter(name, head[name].to_pylist())}
 
     def rows(self, numbers: Sequence[str], keep: Sequence[str]) -> Rows:
         """Return the file's pieces."""
         names = [*numbers, *keep]
+        if keep and self._has_pandas_types:
+            _register_pandas_types()
         with self._open() as parquet:
             footer, schema = parquet.metadata, parquet.schema_arrow
             row_bytes = _row_bytes(parquet, names)
         counts = [footer.row_group(g).num_rows for g in range(footer.num_row_groups)]
         starts = [0, *accumulate(counts)]
         runs = list(group_runs(counts, PIECE_BYTES / row_bytes))
-        floats = [name for name in numbers if _needs_cast(schema.field(name).type)]
+        types = {name: schema.field(name).type for name in names}
+        casts = {n: to for n in numbers if (to := computed_type(types[n])) != types[n]}
         shared = footer if len(runs) > 1 else None  # spares each piece the parsing of all others
         pieces = [
             Piece(
                 starts[run.stop] - starts[run.start],
-                partial(self._read, shared, run, names, floats, batch_rows(row_bytes)),
-                partial(self.file.locate_row, starts[run.start]),
+                partial(self._read, shared, run, names, casts, batch_rows(row_bytes)),
+                partial(self.locate, starts[run.start]),
             )
             for run in runs
             if starts[run.stop] > starts[run.start]
         ]
-        types = {name: schema.field(name).type for name in names}
-        return Rows(types | dict.fromkeys(floats, pa.float64()), pieces)
+        return Rows(types | casts, pieces)
 
     def _read(
         self,
         footer: pq.FileMetaData | None,
         groups: range,
         names: list[str],
-        floats: list[str],
+        casts: dict[str, pa.DataType],
         step: int,
     ) -> Iterator[pa.RecordBatch]:
         with self._open(footer) as parquet:
             for batch in parquet.iter_batches(step, groups, names, use_threads=False):
                 if batch.schema.names != names:  # "a.b" also selects field b of a struct a
                     batch = batch.select(names)
-                for name in floats:
-                    column = batch.column(name).cast(pa.float64(), safe=False)
+                for name, type_ in casts.items():
+                    column = batch.column(name).cast(type_, safe=False)
                     batch = batch.set_column(names.index(name), name, column)
                 yield batch
 
 
-def _needs_cast(stored: pa.DataType) -> bool:
-    return pa.types.is_decimal(stored) or pa.types.is_null(stored) or pa.types.is_dictionary(stored)
+def _register_pandas_types() -> None:
+    """Have kept periods come back as periods, also where pandas has not been used yet."""
+    with suppress(ImportError):
+        import pandas
+
+        pa.array(pandas.PeriodIndex([], freq="D"))
 
 
 def _head(parquet: pq.ParquetFile, names: list[str]) -> pa.RecordBatch | None:

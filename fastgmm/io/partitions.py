@@ -7,39 +7,20 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from fastgmm.io.base import DataFile
-from fastgmm.io.cells import is_number
-from fastgmm.io.lossless import LosslessType, restore
-
-_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
-class PartitionKey:
-    """One key's value for each file, as text; null where a file's path lacks the key."""
+def find_partition_keys(files: Sequence[DataFile]) -> dict[str, pa.Array]:
+    """Return each key's value for each file, as text; null where a file's path lacks the key."""
+    paths = [Path(file.label) for file in files]
+    folders = (name for path in paths for name in path.parent.parts if name.find("=") > 0)
+    schema = pa.schema({unquote(name.partition("=")[0]): pa.string() for name in folders})
+    if not schema:
+        return {}
+    import pyarrow.dataset as ds  # slow to import
 
-    def __init__(self, values: list[str | None]) -> None:
-        self._cells = pa.array(values, pa.string())
-        self.is_numeric = all(value is None or is_number(value, ".") for value in values)
-
-    def numbers(self) -> pa.Array:
-        """Return the values as numbers."""
-        kept = self.kept()
-        return restore(kept, pa.float64()) if kept.type == pa.string() else kept
-
-    def kept(self) -> pa.Array:
-        """Return the values in a type that loses nothing."""
-        lossless = LosslessType()
-        lossless.observe(self._cells, ".")
-        return restore(self._cells, lossless.type)
-
-
-def find_partition_keys(files: Sequence[DataFile]) -> dict[str, PartitionKey]:
-    """Return the keys in the files' paths."""
-    values: dict[str, list[str | None]] = {}
-    for position, file in enumerate(files):
-        for folder in Path(file.label).parent.parts:
-            key, equals, value = map(unquote, folder.partition("="))
-            if key and equals:
-                if key not in values:
-                    values[key] = [None] * len(files)
-                values[key][position] = None if value == _NULL else value
-    return {key: PartitionKey(cells) for key, cells in values.items()}
+    # As text, since the types that Arrow infers would turn month=01 into 1.
+    hive, rows = ds.HivePartitioning(schema), []
+    for file, path in zip(files, paths, strict=True):
+        with file.reading():
+            rows.append(ds.get_partition_keys(hive.parse(path.as_posix())))
+    return {name: pa.array([row.get(name) for row in rows], pa.string()) for name in schema.names}

@@ -4,25 +4,56 @@ import glob
 import os
 import re
 from collections.abc import Iterable, Iterator
+from itertools import filterfalse
 from pathlib import Path
 
-from fastgmm.io.base import abridge, logger
+import pyarrow as pa
+
+from fastgmm.io.base import DataFile, abridge, logger
+from fastgmm.io.table_formats import refuse_managed_tables
 
 PathLike = str | os.PathLike[str]
 
-COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _FORMATS = {
     **dict.fromkeys((".parquet", ".pq", ".parq"), "parquet"),
-    **{text + packed: "csv" for text in (".csv", ".tsv", ".txt") for packed in ("", *COMPRESSIONS)},
+    **{
+        text + packed: "csv" for text in (".csv", ".tsv", ".txt") for packed in ("", *_COMPRESSIONS)
+    },
     ".npy": "npy",
 }
+# Parquet has these names too. In a folder, one such as t.parquet.bak would double the rows.
+_MAYBE_PARQUET = re.compile(r"[^.]*|.*\.(gz|gzip|snappy|zst|zstd|br|brotli|lz4|pqt|c\d+)", re.I)
+_PART = re.compile(r"part[-_.].*|\d{6}_\d+(\..*)?")  # as Spark and Hive name their output
 _SUPPORTED = "Parquet (.parquet), CSV (.csv, .tsv, .txt; also .gz, .bz2, .zst) or .npy"
 
 
 def format_of(path: Path) -> str | None:
-    """Return "parquet", "csv" or "npy", or None for any other extension."""
+    """Return "parquet", "csv" or "npy" by the extension, or else by Parquet's first bytes."""
     name = path.name.lower()
-    return next((found for ending, found in _FORMATS.items() if name.endswith(ending)), None)
+    found = next((found for ending, found in _FORMATS.items() if name.endswith(ending)), None)
+    if found is None and path.is_file():
+        with path.open("rb") as file:
+            return "parquet" if file.read(4) == b"PAR1" else None
+    return found
+
+
+def _is_data(path: Path) -> bool:
+    is_likely = path.name.lower().endswith(tuple(_FORMATS)) or _MAYBE_PARQUET.fullmatch(path.name)
+    return bool(is_likely and format_of(path))
+
+
+def _is_empty_part(path: Path) -> bool:
+    """Tell whether a job wrote this file for a partition that had no rows."""
+    if not (_PART.fullmatch(path.name) and format_of(path) == "csv"):
+        return False
+    with DataFile(path).reading(), open_bytes(path) as stream:
+        return not stream.read(1)
+
+
+def open_bytes(path: Path) -> pa.NativeFile:
+    """Open a file, decompressed."""
+    return pa.input_stream(path, _COMPRESSIONS.get(path.suffix.lower()))
 
 
 def find_files(path_or_glob: PathLike | Iterable[PathLike]) -> list[Path]:
@@ -30,7 +61,10 @@ def find_files(path_or_glob: PathLike | Iterable[PathLike]) -> list[Path]:
     entries = [path_or_glob] if isinstance(path_or_glob, str | os.PathLike) else list(path_or_glob)
     if not entries:
         raise ValueError("The list of files is empty.")
-    return [path for entry in entries for path in _expand(os.path.expanduser(entry))]
+    files = [path for entry in entries for path in _expand(os.path.expanduser(entry))]
+    parquet = (path for path in files if format_of(path) == "parquet")
+    refuse_managed_tables({(p.resolve() if p.is_symlink() else p).parent for p in parquet})
+    return list(filterfalse(_is_empty_part, files)) or files
 
 
 def _expand(entry: str) -> list[Path]:
@@ -38,6 +72,7 @@ def _expand(entry: str) -> list[Path]:
         raise ValueError(f"{entry} is a URL. Only local files can be read.")
     if os.path.isfile(entry):
         if format_of(Path(entry)) is None:
+            refuse_managed_tables([Path(entry).parent])
             raise ValueError(f"{entry} does not have the extension of a {_SUPPORTED} file.")
         return [Path(entry)]
     if os.path.isdir(entry):
@@ -52,13 +87,14 @@ def _expand(entry: str) -> list[Path]:
     asks_for_hidden = _is_hidden(Path(entry).relative_to(root))
     files, skipped = [], []
     for path in sorted(found, key=_natural_key):
-        is_data = format_of(path) is not None
         is_hidden = not asks_for_hidden and _is_hidden(path.relative_to(root))
+        is_data = _is_data(path)
         if is_data and not is_hidden:
             files.append(path)
         elif is_data or not is_hidden:  # only the likes of _SUCCESS go without a word
             skipped.append(str(path))
     if not files:
+        refuse_managed_tables([root])
         others = f" It has only {abridge(skipped)}." if skipped else ""
         raise FileNotFoundError(f"No {_SUPPORTED} file was found in {entry}.{others}")
     if skipped:

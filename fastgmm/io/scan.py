@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import accumulate
 from typing import Any, Self
 
 import numpy as np
@@ -11,12 +12,12 @@ from fastgmm.io.base import DataFile, Piece, Rows, abridge
 from fastgmm.io.choice import Catalogue, Selection, describe_reasons
 from fastgmm.io.csv_file import CsvTable
 from fastgmm.io.csv_text import CsvOptions
+from fastgmm.io.lossless import LosslessType, restore
 from fastgmm.io.npy_file import NpyTable
 from fastgmm.io.parquet_file import ParquetTable
 from fastgmm.io.partitions import find_partition_keys
 from fastgmm.io.paths import PathLike, find_files, format_of
 from fastgmm.io.spill import Spill
-from fastgmm.kernels.runtime.threads import one_thread
 
 _AnyTable = CsvTable | NpyTable | ParquetTable
 
@@ -78,7 +79,7 @@ class Scan:
     paths : list of Path
         The files, in the order of their rows.
     columns : list of str
-        The features.
+        The features, unless a fitted model takes its own.
     left_out : dict
         The reason for each other column.
     named : bool
@@ -98,13 +99,23 @@ class Scan:
         self.named = all(source.named for source in sources)
         self.chosen = columns is not None
 
+    def require_features(self, names: Sequence[str]) -> None:
+        """Raise unless these columns can be the features together."""
+        self._catalogue.require_features(names)
+
+    def count_rows(self) -> tuple[int, np.ndarray]:
+        """Count the rows of `pieces`, and those before each empty record that they omit."""
+        starts = [0, *accumulate(source.n_rows for source in self._sources)]
+        pairs = zip(starts, self._sources, strict=False)
+        return starts[-1], np.concatenate([start + source.empty_records for start, source in pairs])
+
     def pieces(
         self,
         numbers: Sequence[str],
         keep: Sequence[str] = (),
         *,
         as_matrix: bool = False,
-        threads: Callable[[], int] = one_thread,
+        threads: Callable[[], int] = lambda: 1,
     ) -> list[Piece]:
         """Cover all rows, in order, with the columns ``numbers`` and then the rest of ``keep``.
 
@@ -117,7 +128,7 @@ class Scan:
         self._catalogue.require(others, numeric=False)
         self.verify()
         keys = {
-            name: key.numbers() if name in numbers else key.kept()
+            name: _typed_key(key, name in numbers)
             for name, key in self._catalogue.folder_keys.items()
             if name in numbers or name in others
         }
@@ -206,6 +217,14 @@ class Scan:
         files = abridge((str(source.file) for source in self._sources), 3)
         left_out = f"; left out: {describe_reasons(self.left_out)}" if self.left_out else ""
         return f"<Scan of {files}; columns: {abridge(map(repr, self.columns))}{left_out}>"
+
+
+def _typed_key(cells: pa.Array, as_number: bool) -> pa.Array:
+    lossless = LosslessType()
+    lossless.observe(cells, ".")
+    return restore(
+        cells, pa.float64() if as_number and lossless.type == "string" else lossless.type
+    )
 
 
 def _read(

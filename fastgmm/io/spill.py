@@ -60,7 +60,7 @@ class Spill:
         for run in group_runs([extent.size for extent in extents], PIECE_BYTES):
             chosen = extents[run.start : run.stop]
             read = partial(self._read, chosen, numbers, types, as_matrix)
-            locate = partial(_locate, source, chosen[0].first_row)
+            locate = partial(source.locate, chosen[0].first_row)
             pieces.append(Piece(sum(extent.n_rows for extent in chosen), read, locate))
         return Rows(dict.fromkeys(numbers, pa.float64()) | types, pieces)
 
@@ -69,12 +69,12 @@ class Spill:
         blocks, first_row = source.parse(list(self._numbers), self._texts, threads), 0
         while True:
             offset, n_rows, size, held = self._file.tell(), 0, 0, []
-            for matrix, texts, mark in blocks:
-                size += self._file.write(matrix.data) + sum(cells.nbytes for cells in texts)
+            for matrix, texts, *_ in blocks:
+                size += self._file.write(matrix.ravel().data) + sum(cells.nbytes for cells in texts)
                 n_rows += len(matrix)
                 held.append(texts)
                 for name, cells in zip(self._texts, texts, strict=True):
-                    self._lossless[name].observe(cells, mark)
+                    self._lossless[name].observe(cells, source.mark)
                 if n_rows >= batch_rows(size / n_rows):
                     break
             if not n_rows:
@@ -96,9 +96,7 @@ class Spill:
         is_whole = positions == list(range(width))
         for extent in extents:
             stored = self._load(extent)
-            matrix = np.frombuffer(stored, count=extent.n_rows * width).reshape(
-                extent.n_rows, width
-            )
+            matrix = np.ndarray((extent.n_rows, width), buffer=stored)
             if as_matrix:
                 yield matrix if is_whole else matrix.take(positions, axis=1)
                 continue
@@ -117,7 +115,3 @@ class Spill:
         size, offset = lead + extent.size, extent.offset - lead
         mapped = mmap.mmap(self._file.fileno(), size, access=mmap.ACCESS_READ, offset=offset)
         return memoryview(mapped)[lead:]
-
-
-def _locate(source: CsvTable, first_row: int, row: int) -> str:
-    return source.locate(first_row + row)

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fastgmm.cli import main as entry
 from fastgmm.cli.fit import FAMILIES
 from fastgmm.model import families
 from tests.cli.running import refusal, run, start, start_python
@@ -173,3 +174,41 @@ def test_a_terminal_gets_a_bar_and_no_control_characters_from_the_data(frame):
     assert "%|" in on_terminal("fit rows.parquet -k 2 -o model.npz")
     shown = on_terminal("predict model.npz rows.parquet --keep town,\x1b[2J")
     assert (shown.count("\ufffd[2J"), shown.count("\x1b")) == (401, 0)
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda frame, name: frame.to_csv(name + ".csv", index=False),
+        lambda frame, name: frame[:1].to_csv(name + ".csv", index=False, header=False),
+        lambda frame, name: frame.assign(log_density=1.5).to_csv(name + ".csv", index=False),
+        lambda frame, name: frame.assign(**{name: 1.5}).to_parquet(name + ".parquet"),
+    ],
+)
+def test_a_slip_of_the_glob_overwrites_no_data(model, frame, save):
+    for name in "d1", "d2":
+        save(frame, name)
+    before, names = contents(), " ".join(sorted(map(str, Path().glob("d?.*"))))
+    assert "holds data" in refusal(f"predict model.npz -o {names}", 2)
+    assert "named like data" in refusal(f"fit -k 2 -o {names}", 2)
+    assert contents() == before
+
+
+def test_a_model_never_replaces_parquet_under_another_name(frame):
+    for name in "000000_0", "000001_0":
+        frame.to_parquet(name)
+    assert "named like data" in refusal("fit -k 2 -o 000000_0 000001_0", 2)
+
+
+@pytest.mark.parametrize("output", ["out.csv", "out.parquet"])
+def test_earlier_predictions_are_replaced(model, output):
+    for flags in "--keep a,b,town", "--prefix m_ --missing marginalize", "":
+        run(f"predict model.npz -o {output} rows.csv {flags}")
+
+
+def test_globs_reach_the_command_unexpanded_on_windows(monkeypatch):
+    seen = {}
+    monkeypatch.setattr(entry, "main", lambda **options: seen.update(options))
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    entry.run()
+    assert seen["windows_expand_args"] is False

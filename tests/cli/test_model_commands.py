@@ -133,3 +133,17 @@ def test_a_model_without_names_asks_which_columns_to_take(frame):
     message = refusal("predict one.npz rows.csv", 3)
     assert all(part in message for part in ("'a', 'b'", "model has 1", "--columns"))
     assert "at least one" in refusal("predict one.npz rows.csv --columns ''", 2)
+
+
+def test_an_empty_record_keeps_its_line(model):
+    Path("new.csv").write_text("a  b\n8.5  8.5\n0.5  0.5\n")
+    labels = table("predict model.npz new.csv --separator '  '").label.tolist()
+    Path("new.csv").write_text("a,b\n8.5,8.5\n,\n0.5,0.5\n,\n")
+    assert run("predict model.npz new.csv -o out.csv").stderr == "Wrote 3 rows to out.csv.\n"
+    assert pd.read_csv("out.csv").label.tolist() == [labels[0], -1, labels[1]]
+
+
+def test_kept_periods_and_halves_reach_csv(model, frame):
+    frame.assign(month=pd.Period("2024-01"), h=np.float16(0.5)).to_parquet("new.parquet")
+    found = table("predict model.npz new.parquet --keep month,h")
+    assert (found.month[0], found.h[0]) == ("2024-01", 0.5)

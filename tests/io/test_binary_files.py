@@ -1,13 +1,17 @@
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from fastgmm.io import npy_file, parquet_file
 from fastgmm.io.scan import scan
+from tests.helpers import ROOT
 from tests.io.reading import batches, limit_batches, matrix, table, values
 
 X = np.random.default_rng(0).normal(size=(1000, 3))
@@ -32,8 +36,8 @@ def test_parquet_types(tmp_path):
         "v": [[1.0], [2.0]],
     }
     pq.write_table(pa.table(columns), tmp_path / "a.PQ")
-    found = scan(tmp_path)
-    assert found.left_out == {"s": "text", "t": "timestamp", "e": "empty", "v": "list of numbers"}
+    found = scan(tmp_path, exclude="v")
+    assert found.left_out == {"s": "text", "t": "timestamp", "e": "empty", "v": "excluded"}
     assert table(found).schema.types == [pa.float32(), pa.int8(), pa.float64(), pa.bool_()]
     assert values(found) == {"f": [1.5, None], "i": [3, 1], "d": [1.25, None], "b": [True, False]}
     assert values(found, ["i"], ["d"])["d"] == columns["d"]
@@ -111,9 +115,9 @@ def test_npy_column_and_empty_file(tmp_path):
 def test_structured_npy(tmp_path):
     dtype = [("a", ">f4"), ("s", "U3"), ("t", "M8[s]"), ("v", "f8", 2)]
     np.save(tmp_path / "a.npy", np.array([(1.5, "x", 0, (1, 2)), (2, "yy", 1, (3, 4))], dtype))
-    found = scan(tmp_path)
+    found = scan(tmp_path, exclude="v")
     assert found.named
-    assert found.left_out == {"s": "text", "t": "timestamp", "v": "list of numbers"}
+    assert found.left_out == {"s": "text", "t": "timestamp", "v": "excluded"}
     assert values(found, keep=["s", "v"]) == {
         "a": [1.5, 2],
         "s": ["x", "yy"],
@@ -139,3 +143,53 @@ def test_truncated_files(tmp_path, size):
         path.write_bytes(path.read_bytes()[:size])
         with pytest.raises(ValueError, match=f"{path.name}.*truncated"):
             scan(path)
+
+
+def test_structured_npy_of_many_fields(tmp_path):
+    rows = np.random.default_rng(0).normal(size=(20, 768)).astype("f4")
+    np.save(tmp_path / "a.npy", rows.view([(f"feature_{j}", "f4") for j in range(768)])[:, 0])
+    np.testing.assert_array_equal(table(scan(tmp_path)).to_pandas(), rows)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (b"}", b" "),
+        (b"(1000", b"[1000"),
+        (b"'descr'", b"'descr\0"),
+        (b"'<f8'", b"'<x8'"),
+        (b"'<f8'", b"',f8'"),
+        (b"'shape'", b"['sha']"),
+        (b"1000", b"-100"),
+        (b"1000", b" 100"),
+        (b"<f8", b"<f4"),
+        (b"NUMPY\1", b"NUMPY\7"),
+    ],
+)
+def test_damaged_npy_header(tmp_path, old, new):
+    np.save(path := tmp_path / "a.npy", X)
+    path.write_bytes(path.read_bytes().replace(old, new, 1))
+    with pytest.raises(ValueError, match=r"a\.npy.*damaged"):
+        scan(path)
+
+
+def test_npy_of_several_arrays_loses_none_silently(tmp_path):
+    with (tmp_path / "a.npy").open("wb") as file:
+        np.save(file, X)
+        np.save(file, X)
+    with pytest.raises(ValueError, match="several arrays"):
+        scan(tmp_path)
+
+
+def test_periods_do_not_depend_on_what_was_imported(tmp_path):
+    months = pd.period_range("2024-01", periods=3, freq="M")[[2, 0, 1]]
+    pd.DataFrame({"a": X[:3, 0], "month": months}).to_parquet(tmp_path / "a.pq")
+    script = """
+import sys, fastgmm
+found = fastgmm.scan(sys.argv[1])
+print(found.left_out, next(found.pieces(["a"], ["month"])[0].read())["month"].type.extension_name)
+print("numba" in sys.modules)
+"""
+    fresh = subprocess.check_output([sys.executable, "-c", script, tmp_path], cwd=ROOT, text=True)
+    assert fresh.splitlines() == ["{'month': 'timestamp'} pandas.period", "False"]
+    assert scan(tmp_path).left_out == {"month": "timestamp"}

@@ -7,13 +7,14 @@ import re
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from fastgmm.io import csv_blocks, csv_file, spill
+from fastgmm.io import csv_blocks, csv_dialect, csv_file, spill
 from fastgmm.io.scan import scan
 from tests.helpers import ROOT
 from tests.io.reading import batches, limit_batches, table, values
@@ -25,7 +26,7 @@ MANY = 3000  # rows that outlast the head and a block
 
 @pytest.fixture
 def write(tmp_path, monkeypatch):
-    monkeypatch.setattr(csv_blocks, "_BLOCK_BYTES", 4096)
+    monkeypatch.setattr(csv_blocks, "_BLOCK_SIZE", 4096)
 
     def write(text, name="t.csv"):
         (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
@@ -80,8 +81,6 @@ def test_files_as_people_save_them(write, text):
         ("Na,K\n1,2\n", {}, {"Na": [1], "K": [2]}),
         ("a,b\nNA,?\n1,2\n#n/a,None\n,NaN\n", {}, {c: [None, v, None, None] for c, v in
                                                    [("a", 1), ("b", 2)]}),
-        ("a\n1\n\n2\n\n\n", {}, {"a": [1, None, 2]}),
-        ('a\n1\n""\n', {}, {"a": [1, None]}),
         ("a,b\n1.234,2.345\n", {}, {"a": [1.234], "b": [2.345]}),
         ("a\tb\n1.234.567\t2.345.678\n", {}, {"a": [1234567], "b": [2345678]}),
         (f"a,b\n0.1{'0' * 30}1,{2**70}\n", {}, {"a": [0.1], "b": [2.0**70]}),
@@ -186,7 +185,7 @@ def test_aligned_columns_of_changing_width(write):
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("size", [1, 7, 64])
 def test_blocks_may_end_anywhere(write, monkeypatch, line_end, size):
-    monkeypatch.setattr(csv_blocks, "_BLOCK_BYTES", size)
+    monkeypatch.setattr(csv_blocks, "_BLOCK_SIZE", size)
     notes = [f'é{i},{line_end}9,"' * (i % 3) + "x" for i in range(40)]
     rows = [f'{i}.5,"{note.replace(chr(34), 2 * chr(34))}"' for i, note in enumerate(notes)]
     found = scan(write(line_end.join(["\ufeffTitle", "", "a,note", *rows, "", ""])))
@@ -197,11 +196,6 @@ def test_column_that_starts_with_a_long_gap(write):
     found = scan(write("a,b,c\n" + "1,,\n" * MANY + "1,2.5,\n"))
     assert found.left_out == {"c": "empty"}
     assert values(found)["b"] == [None] * MANY + [2.5]
-
-
-def test_gaps_in_one_column_span_blocks(write):
-    found = scan(write("a\n1\n" + "\n" * 9000 + "2\n" + "\n" * 9000))
-    assert values(found)["a"] == [1, *[None] * 9000, 2]
 
 
 def test_compression(write):
@@ -350,9 +344,135 @@ def test_padding_that_starts_late_has_an_option(write):
     assert values(scan(path, separator="  "))["x1"] == [-2.0] * MANY + [2.0]
 
 
-@pytest.mark.parametrize("gap", ["", '""'])
-@pytest.mark.parametrize("count", [3, 300])
-@pytest.mark.parametrize("header", ["", "a\n"])
-def test_gaps_at_the_top_of_one_column_are_rows(write, gap, count, header):
-    (found,) = values(scan(write(header + f"{gap}\n" * count + "1.5\n2.5\n7.25\n"))).values()
-    assert found == [None] * count + [1.5, 2.5, 7.25]
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["1e999", "12e345", "7e-999"],
+        ["1e5", "2E3", "4e1"],
+        ["12e-3", "1.5", "2.5"],
+        ["1.5", "1.5e400", "2.5"],
+        ["1.1", "1.9", "1.10"],
+        ["INF", "1", "2"],
+        ["0x1F", "1", "2"],
+    ],
+)
+def test_kept_codes_stay_as_written(write, cells):
+    path = write("a,k\n" + "".join(f"1.5,{cell}\n" for cell in cells))
+    assert values(scan(path, ["a"]), keep=["k"])["k"] == cells
+
+
+def test_a_kept_column_may_show_the_decimal_mark_late(write):
+    path = write("a;k\n" + "4;2\n" * MANY + "9;2,5\n")
+    assert values(scan(path, ["a"]), keep=["k"])["k"] == [2] * MANY + [2.5]
+
+
+@pytest.mark.parametrize("form", ["{!r}", "{:.18e}", "{:+.6E}", "{:.3f}", " {:.15g} "])
+def test_each_number_becomes_the_nearest_float(write, form):
+    rng = np.random.default_rng(0)
+    numbers = rng.normal(size=2000) * 10.0 ** rng.integers(-30, 30, 2000)
+    cells = list(map(form.format, numbers.tolist()))
+    assert values(scan(write("\n".join(["a", *cells]))))["a"] == list(map(float, cells))
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize("row", [0, 250])
+@pytest.mark.parametrize(
+    "cell", ["x" * 300_000, "x, " * 100_000, '1,2;"3"\n' * 30_000], ids=["bare", "quoted", "lines"]
+)
+def test_long_text_cells(write, separator, row, cell):
+    notes = ["y"] * 300
+    notes[row] = cell
+    frame = pd.DataFrame({"a": np.arange(300) / 8, "note": notes, "b": 2.5})
+    found = scan(write(frame.to_csv(sep=separator, index=False)))
+    assert values(found, keep=["note"]) == frame.to_dict("list")
+
+
+def test_a_quote_that_is_never_closed_takes_bounded_memory(write, monkeypatch):
+    monkeypatch.setattr(csv_dialect, "_LONGEST_CELL", 1000)
+    with pytest.raises(ValueError, match="line 2: a quote is not closed"):
+        scan(write('a,b\n1,"x\n' + "2,y\n" * MANY + '3,z"\n'))
+
+
+def as_spark_writes(cell):
+    needs_quotes = not cell or set(cell) & set(',"\r\n')
+    return '"' + re.sub(r'(["\\])', r"\\\1", cell) + '"' if needs_quotes else cell
+
+
+@pytest.mark.parametrize("plain_rows", [0, MANY])
+@pytest.mark.parametrize(
+    "cell", ['say "hi"', '5"', '"', 'a",7', '{"k": "v", "n": 1}', 'he said "\nhi"', 'C:\\,"x"\\']
+)
+def test_backslash_escapes(write, plain_rows, cell):
+    notes = ["C:\\dir\\"] * plain_rows + [cell, "", "x, y", cell]
+    path = write("".join(f"1.5,{as_spark_writes(note)},2.5\n" for note in notes))
+    assert values(scan(path, [0, 2]), keep=["x1"]) == {
+        "x0": [1.5] * len(notes),
+        "x2": [2.5] * len(notes),
+        "x1": notes,
+    }
+
+
+@settings(max_examples=200, deadline=None)
+@given(
+    notes=st.lists(st.text('1a,"\\\n\r é', max_size=5), min_size=1, max_size=6),
+    line_end=st.sampled_from(["\n", "\r\n", "\r"]),
+    quoting=st.sampled_from([csv.QUOTE_ALL, csv.QUOTE_NONNUMERIC]),
+    size=st.sampled_from([1, 20, 1000]),
+)
+def test_backslashes_beside_doubled_quotes_stay_as_written(notes, line_end, quoting, size):
+    assume(not re.search(r'\\"[,\r\n]', "|".join(notes)))  # which Spark could have written too
+    notes, text = ["x", *notes], io.StringIO()
+    writer = csv.writer(text, lineterminator=line_end, quoting=quoting)
+    writer.writerows([["a", "note", "b"], *([1.5, note, 2.5] for note in notes)])
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(csv_blocks, "_BLOCK_SIZE", size)
+        Path(folder, "t.csv").write_bytes(text.getvalue().encode())
+        assert values(scan(folder, ["a"], separator=","), keep=["note"])["note"] == notes
+
+
+def test_quotes_inside_bare_cells_are_text(write):
+    found = scan(write("a,note\n" + '1.5,5" pipe\n2.5,"Big" Al\n' * MANY))
+    assert values(found, keep=["note"])["note"] == ['5" pipe', "Big Al"] * MANY
+
+
+def test_parts_with_no_bytes_add_no_rows(write):
+    write("", "part-00000-c000.csv")
+    write(gzip.compress(b""), "part-00001-c000.csv.gz")
+    with pytest.raises(ValueError, match="is empty"):
+        scan(write("", "_SUCCESS").parent)
+    assert values(scan(write("1.5,2\n-3,4.25\n", "part-00002-c000.csv").parent)) == UNNAMED
+    with pytest.raises(ValueError, match=r"download\.csv is empty"):
+        scan(write("", "download.csv").parent)
+
+
+@pytest.mark.parametrize("labels", ["", "country", None])
+@pytest.mark.parametrize("decimals", [0, 2])
+@pytest.mark.parametrize(
+    "names",
+    [
+        [1990, 2000, 2015],
+        [2020, 2010],
+        [2015, 1990, 2000],
+        [2020],
+        [1990.0, 1995.0, 2005.0],
+        [202311, 202312, 202401],
+        [400, 410, 420],
+        [0.5, 1.0, 1.5, 2.0, 2.5],
+        [round(400 * 1.01**j, 1) for j in range(20)],
+    ],
+    ids=lambda names: str(names[:3]),
+)
+def test_a_header_of_numbers_is_no_row(write, names, decimals, labels):
+    cells = np.random.default_rng(0).normal(50, 9, (40, len(names))).round(decimals)
+    frame = pd.DataFrame(cells if decimals else cells.astype(int), columns=names)
+    frame = frame.rename(index="c{}".format).rename_axis(labels)
+    path = write(frame.to_csv(index=labels is not None))
+    with pytest.raises(ValueError, match="could be a header or data"):
+        scan(path)
+    assert values(scan(path, header=True)) == frame.rename(columns=str).to_dict("list")
+    assert len(table(scan(write(frame.to_csv(header=False))))) == 40
+
+
+def test_rows_of_years_are_data(write):
+    years = np.random.default_rng(0).integers(1900, 2020, (50, 2))
+    assert len(table(scan(write("".join(f"{a},{b}\n" for a, b in years))))) == 50

@@ -1,6 +1,7 @@
 import copy
 import os
 import pickle
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -142,7 +143,7 @@ def test_padded_partition_key_is_a_number_or_kept_as_written(write):
 
 
 def test_files_whose_columns_differ(write):
-    with pytest.raises(ValueError, match=r"only 1\.csv has 'a'; only 2\.csv has 'b'"):
+    with pytest.raises(ValueError, match=r"1\.csv has 'a', and 2\.csv does not"):
         scan([write("1.csv"), write("2.csv", "b\n1\n")])
     with pytest.raises(ValueError, match="case counts"):
         scan(["1.csv", write("2.csv", "A\n1\n")])
@@ -181,3 +182,97 @@ def test_one_descriptor_for_all_files_until_collection(write):
     assert len(os.listdir("/dev/fd")) <= before + 1
     del found
     assert len(os.listdir("/dev/fd")) <= before
+
+
+@pytest.mark.parametrize("extra", ["text", 1.5])
+def test_a_column_that_some_files_lack_matters_only_in_use(extra):
+    FRAME[["a"]].to_parquet("1.parquet")
+    FRAME[["a"]].assign(new=extra).to_csv("2.csv", index=False)
+    for options in {"columns": ["a"]}, {"exclude": ["new"]}, {}:
+        assert values(scan(".", **options), ["a"]) == {"a": list(FRAME.a) * 2}
+    with pytest.raises(ValueError, match=r"2\.csv has 'new', and 1\.parquet does not"):
+        values(found := scan("."), found.columns, ["new"])
+
+
+def test_files_without_names_must_be_of_one_width(write):
+    with pytest.raises(ValueError, match="columns differ"):
+        scan([write("1.csv", "0.5,1.5\n"), write("2.csv", "7.5,0.5,1.5\n")], [0])
+
+
+@pytest.mark.parametrize("name", ["000000_0", "t.parquet.gzip", "t.parquet.snappy", "t.pqt"])
+def test_parquet_under_its_other_names(write, name, caplog):
+    write("d/LICENSE")
+    FRAME[["a"]].to_parquet(f"d/{name}")
+    shutil.copy(f"d/{name}", "d/t.parquet.bak")
+    for where in "d", "d/*", f"d/{name}", "d/t.parquet.bak":
+        assert values(scan(where)) == {"a": list(FRAME.a)}
+    assert "t.parquet.bak" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("marker", "code"),
+    [
+        ("_delta_log/00000000000000000000.json", r"Delta.*scan_delta\('.*lake'\)"),
+        ("metadata/v10.metadata.json", r"Iceberg.*scan_iceberg\('.*v10\.metadata\.json'\)"),
+        ("metadata/00003-4f2a.gz.metadata.json", r"Iceberg.*scan_iceberg\('.*00003-4f2a"),
+        (".hoodie/hoodie.properties", "Hudi"),
+    ],
+)
+def test_tables_with_a_log_are_refused_with_the_code_that_reads_them(write, marker, code):
+    write(f"all/lake/{marker}")
+    write("all/lake/metadata/v9.metadata.json" if "metadata" in marker else "all/lake/_SUCCESS")
+    with pytest.raises(ValueError, match=code):
+        scan("all/lake")
+    os.makedirs(part := "all/lake/data/day=1")
+    FRAME.to_parquet(f"{part}/t.parquet")
+    os.symlink(part, "link")
+    os.symlink(f"{part}/t.parquet", "link.parquet")
+    for where in (
+        "all",
+        "all/lake",
+        part,
+        f"{part}/t.parquet",
+        "all/**/*.parquet",
+        "link",
+        "link.parquet",
+    ):
+        with pytest.raises(ValueError, match=code):
+            scan(where)
+    os.chdir(part)
+    with pytest.raises(ValueError, match=code):
+        scan(".")
+
+
+def rewritten(frame):
+    pq.write_table(pa.table(frame).replace_schema_metadata(), "t.parquet")
+    return "t.parquet"
+
+
+def saved_again(frame, times=2):
+    frame.to_csv("t.csv")
+    for _ in range(times):
+        pd.read_csv("t.csv").sample(frac=1, random_state=0).to_csv("t.csv")
+    return "t.csv"
+
+
+@pytest.mark.parametrize("index", [[8, 2, 2, 5, 1, 0], [[1, 1, 2, 2, 7, 7], [0, 3, 0, 3, 0, 3]]])
+@pytest.mark.parametrize(
+    "save",
+    [
+        rewritten,
+        saved_again,
+        lambda frame: saved_again(frame, 0),
+        lambda frame: rewritten(pd.read_csv(saved_again(frame))),
+        lambda frame: rewritten(frame.droplevel(list(range(1, frame.index.nlevels))).reset_index()),
+    ],
+)
+def test_a_pandas_index_is_no_feature(index, save):
+    assert scan(save(FRAME[["a", "paid"]].set_axis(index))).columns == ["a", "paid"]
+
+
+@pytest.mark.parametrize("dtype", [int, float])
+@pytest.mark.parametrize("name", ["pk", "key", "uid", "order_key", "id_customer", "CustomerKey"])
+def test_a_key_is_no_feature(name, dtype):
+    frame = FRAME[["a", "paid"]].assign(**{name: FRAME.user_id.astype(dtype)})
+    for save in rewritten, saved_again:
+        assert scan(save(frame)).columns == ["a", "paid"]
