@@ -32,6 +32,8 @@ _MATCH_NUMBER = {
 }
 # One match over a whole column is ten times quicker than one for each cell.
 _ALL_PLAIN = re.compile(r"(?:-?[0-9]++(?:[.,][0-9]++)?+(?:[eE][-+]?[0-9]++)?+\0)++").fullmatch
+_INTEGER = re.compile("-?[0-9]{1,100}").fullmatch
+_NEGATIVE = re.compile(r"\([\d.,]+\)|[\d.,]+-")  # in accounts, though brackets have other uses
 _VECTOR = re.compile(r"[\[{]+[-+,\d\seE]*+\.[-+.,\d\seE]*+[\]}]+")
 _DATE_OR_TIME = re.compile(r"\d{1,4}([-/.])\w{1,3}\1\d{1,4}([ T].*)?|\d\d?:\d\d.*|\d{4}-\d\d")
 
@@ -43,7 +45,7 @@ def is_number(cell: str, mark: str | None = None) -> bool:
 
 def is_integer(cell: str) -> bool:
     """Tell whether a trimmed cell is written as a whole number."""
-    return re.fullmatch("-?[0-9]{1,100}", cell) is not None
+    return _INTEGER(cell) is not None
 
 
 def is_missing(cell: str) -> bool:
@@ -72,6 +74,8 @@ def kind_of_cells(cells: Sequence[str]) -> str:
     if not numbers and not words:
         return EMPTY
     if numbers.total() >= words.total() or len(numbers) > len(words):
+        return NUMBER
+    if numbers and all(map(_NEGATIVE.fullmatch, words)):
         return NUMBER
     for kind, pattern in (TIMESTAMP, _DATE_OR_TIME), (OTHER_VECTOR, _VECTOR):
         if 2 * sum(n for word, n in words.items() if pattern.fullmatch(word)) > words.total():

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from itertools import pairwise, takewhile
+from itertools import filterfalse, pairwise, takewhile
+
+from fastgmm.io.cells import is_integer, is_missing
 
 TELLING_ROWS = 5  # fewer values may count up by chance
 _KEY_NAME = re.compile(
@@ -13,7 +15,6 @@ _KEY_NAME = re.compile(
 _INDEX_NAME = re.compile(
     r"__index_level_\d+__|__null_dask_index__|Unnamed: 0(\.\d+)*|_duplicated_\d+|\.\.\.1|"
 )
-_INTEGER = re.compile(r"-?[0-9]{1,100}")
 
 
 def index_columns(names: Iterable[str]) -> set[str]:
@@ -30,12 +31,12 @@ def has_key_name(name: str) -> bool:
 
 def is_counter(name: str, values: Sequence[object]) -> bool:
     """Judge a column by its name and its first values, which may be text."""
-    cells, is_key = map(str, values), has_key_name(name)
-    if is_key:  # it may have passed through floats
-        cells = map(re.compile(r"[.,]0+$").sub, [""] * len(values), cells)
-    integers = list(map(int, takewhile(_INTEGER.fullmatch, cells)))
-    if not values or len(integers) < len(values):
+    cells = list(map(str, values))
+    if is_key := has_key_name(name):  # gaps turn a key into floats
+        cells = [re.sub(r"[.,]0+$", "", cell) for cell in filterfalse(is_missing, cells)]
+    if not cells or not all(map(is_integer, cells)):
         return False
+    integers = list(map(int, cells))
     # pandas' reset_index gives these names, and an index repeats after a concat or a resampling.
     if name in ("index", "level_0") or (is_key and len(set(integers)) == len(integers)):
         return True

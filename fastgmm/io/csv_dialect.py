@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 from enum import IntEnum
 
+import numpy as np
+
 ALIGNED = "  "  # as a separator: any run of spaces, except at the ends of a line
 _LONGEST_CELL = 1 << 28  # characters; a quote that is never closed must not fill the memory
 
@@ -50,15 +52,29 @@ class Dialect:
                     break
                 state = self._state('"\n' + line) if '"' in line else state
             text += more.getvalue()
-        if self.separator == ALIGNED or self._has_escapes:
-            body = _ESCAPED if self._has_escapes else _DOUBLED
-            parts = re.split(f'("{self._opening}{body}")', text) if '"' in text else [text]
-            if self._has_escapes:
-                parts[1::2] = map(_unescape, parts[1::2])
-            if self.separator == ALIGNED:
-                parts[::2] = map(_squeeze, parts[::2])
-            text = "".join(parts).strip(" " if self.separator == ALIGNED else "")
+        if self._has_escapes:
+            text = re.sub(f'"{self._opening}{_ESCAPED}"', _unescape, text)
+        if self.separator == ALIGNED:
+            text = re.sub(
+                rf'("{self._opening}{_DOUBLED}")|(?<![^\r\n]) +| +(?![^\r\n])|( ) +', r"\1\2", text
+            )
         return text, state == _Quotes.CLOSED
+
+    def is_complete(self, block: bytearray) -> bool:
+        """Tell at a glance that `complete` has nothing to do for whole lines.
+
+        Stray quotes can deceive it, so `pairs_up` must follow where a record spans lines.
+        """
+        if b'"' not in block:
+            return True
+        if self.separator == ALIGNED or self._has_escapes or (b"\\" in block and b'\\"' in block):
+            return False
+        is_even = np.count_nonzero(np.frombuffer(block, np.uint8) == ord('"')) % 2 == 0
+        return is_even and self.pairs_up(block[block.rfind(b"\n", 0, -1) + 1 :].decode())
+
+    def pairs_up(self, text: str) -> bool:
+        """Tell whether whole lines with doubled quotes are whole records."""
+        return self._quotes(text, _DOUBLED, _LOOSE.format(self._class)) == _Quotes.CLOSED
 
     def split(self, record: str) -> list[str]:
         """Return the cells of one record from `complete`. Python's csv limits their length."""
@@ -86,13 +102,5 @@ class Dialect:
         return _Quotes.CLOSED
 
 
-def _unescape(cell: str) -> str:
-    return "\\".join(part.replace('\\"', '""') for part in cell.split("\\\\"))
-
-
-def _squeeze(text: str) -> str:
-    while "  " in text:  # several times quicker than a regular expression
-        text = text.replace("  ", " ")
-    for end in filter(text.__contains__, "\r\n"):
-        text = text.replace(f" {end}", end).replace(f"{end} ", end)
-    return text
+def _unescape(cell: re.Match[str]) -> str:
+    return "\\".join(part.replace('\\"', '""') for part in cell[0].split("\\\\"))

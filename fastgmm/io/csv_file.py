@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastgmm.io.base import EMPTY, HEAD_ROWS, NUMBER, Column, DataFile, StoredTable
-from fastgmm.io.cells import PADDING, clean, is_missing, is_word, kind_of_cells
+from fastgmm.io.cells import clean, is_missing, is_word, kind_of_cells
 from fastgmm.io.counters import is_counter
 from fastgmm.io.csv_blocks import CsvRows
 from fastgmm.io.csv_layout import find_layout
@@ -29,7 +29,7 @@ class Block(NamedTuple):
     numbers: np.ndarray  # (N, D)
     texts: list[pa.Array]  # as they stand
     empty_records: np.ndarray  # for each, the number of rows before it
-    source: str
+    source: bytearray
 
 
 def _end_to_end(columns: Iterable[pa.ChunkedArray]) -> pa.Array:
@@ -112,7 +112,7 @@ class CsvTable(StoredTable):
             row = self._rows.quote(n_rows - 1)
             raise ValueError(f"{row} adds up the rows above it, so it is not data. Remove it.")
 
-    def _convert(self, numbers: list[int], texts: list[int], block: str) -> Block:
+    def _convert(self, numbers: list[int], texts: list[int], block: bytearray) -> Block:
         """Parse a block, with Arrow's own conversion of numbers wherever that succeeds."""
         spare = range(len(self._layout.names), self._layout.width)
         types = dict.fromkeys(numbers, pa.float64()) | dict.fromkeys(texts, pa.string())
@@ -120,28 +120,23 @@ class CsvTable(StoredTable):
         if table and numbers:
             (batch,) = table.select(range(len(numbers))).combine_chunks().to_batches()
             matrix = batch.to_tensor(null_to_nan=True).to_numpy()
-            has_value = ~np.isnan(matrix[:, 0])
-            if not has_value.all():
-                has_value = ~np.isnan(matrix).all(axis=1)
-            if not has_value.all():  # the other columns tell, and so does NA from an empty cell
-                has_value = self._has_value(block)
-                matrix = matrix[has_value]
-            if texts and len(matrix) < len(table):
-                table = table.filter(has_value)
         else:
-            has_value = self._has_value(block)
-            table = self._rows.cells(block, [*types, *spare]).filter(pa.array(has_value, "bool"))
-            matrix = self._odd_numbers(table, numbers, spare)
-        kept = {j: table[str(j)].combine_chunks() for j in texts}
-        self._settle_mark(cells for j, cells in kept.items() if j in self._numeric)
-        empty = np.flatnonzero(~has_value)
-        return Block(matrix, list(kept.values()), empty - np.arange(len(empty)), block)
-
-    def _has_value(self, block: str) -> np.ndarray:
-        """Tell for each record whether it has a cell that is not empty."""
-        table = self._rows.cells(block, range(self._layout.width))
-        lengths = pc.binary_length(pc.utf8_trim(_end_to_end(table.columns), PADDING))
-        return np.asarray(lengths).reshape(table.shape[::-1]).max(axis=0) > 0
+            table = self._rows.cells(block, [*types, *spare])
+            try:
+                matrix = self._odd_numbers(table, numbers, spare)
+            except CellError as error:
+                row, *fault = error.args  # `record` does not count the empty ones above it
+                above = self._rows.has_value(block, len(table), np.arange(row + 1)).sum() - 1
+                raise CellError(above, *fault) from None
+        empty = np.flatnonzero(np.isnan(matrix[:, :1]).all(axis=1))
+        if len(empty := empty[np.isnan(matrix[empty]).all(axis=1)]):
+            empty = empty[~self._rows.has_value(block, len(table), empty)]
+        kept = [table[str(j)].combine_chunks() for j in texts]
+        if len(empty):
+            rows = np.delete(np.arange(len(matrix)), empty)
+            matrix, kept = matrix.take(rows, axis=0), [cells.take(rows) for cells in kept]
+        self._settle_mark(cells for j, cells in zip(texts, kept, strict=True) if j in self._numeric)
+        return Block(matrix, kept, empty - np.arange(len(empty)), block)
 
     def _odd_numbers(self, table: pa.Table, numbers: list[int], spare: range) -> np.ndarray:
         for j in spare:

@@ -8,7 +8,7 @@ from fastgmm.io.base import HEAD_ROWS, DataFile, position_name
 from fastgmm.io.csv_dialect import Dialect
 from fastgmm.io.csv_header import HeaderFinder
 from fastgmm.io.csv_separator import declared_separator, find_separator
-from fastgmm.io.csv_text import CsvOptions, Record, check_widths, open_text, split_records
+from fastgmm.io.csv_text import CsvOptions, Record, check_widths, open_lines, split_records
 
 _SEPARATOR_LINES = 60
 _HEAD_CELLS, _LEAST_HEAD_ROWS = 1 << 15, 30  # wide files make do with fewer rows
@@ -28,9 +28,8 @@ class Layout(NamedTuple):
 def find_layout(file: DataFile, options: CsvOptions) -> tuple[Layout, list[Record]]:
     """Return the file's layout and its first rows of data."""
     skipped = options.skip_rows or 0
-    with open_text(file, options.encoding, skipped) as text:
-        # As np.savetxt marks its header.
-        lines = (line.removeprefix("\ufeff").removeprefix("# ") for line in text)
+    with open_lines(file, options.encoding, skipped) as text:
+        lines = (line.removeprefix("# ") for line in text)  # as np.savetxt marks its header
         top = _take_lines(lines)
         if declared := declared_separator("".join(top[:1])):
             top, skipped = top[1:], skipped + 1

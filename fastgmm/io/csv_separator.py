@@ -21,6 +21,8 @@ def declared_separator(line: str) -> str | None:
 
 def table_width(records: Sequence[Record]) -> int:
     """Return the commonest width among the rows with numbers, which titles seldom have."""
+    if len(widths := Counter(len(record.cells) for record in records)) == 1:
+        return next(iter(widths))
     rows = [record for record in records if any(map(is_number, record.cells))] or records
     widths = Counter(len(record.cells) for record in rows)
     return max(widths, key=widths.__getitem__, default=1)

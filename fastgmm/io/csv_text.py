@@ -1,12 +1,17 @@
 """A CSV file record by record: slow, but with the line numbers that messages need."""
 
+import codecs
 import io
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from numbers import Integral
-from typing import NamedTuple, TextIO
+from typing import NamedTuple
+
+import pyarrow as pa
 
 from fastgmm.io.base import DataFile
 from fastgmm.io.cells import PADDING
@@ -14,6 +19,7 @@ from fastgmm.io.csv_dialect import ALIGNED, Dialect
 from fastgmm.io.paths import open_bytes
 
 LINE_END = re.compile(r"\r\n?|\n")
+_LINE_BREAK = re.compile(rb"[\r\n]").search
 _LIKELY_FIXES = {
     ",": ", or decimal=',' if commas are decimal marks",
     " ": f", or separator={ALIGNED!r} (two spaces) if runs of spaces align the columns",
@@ -59,13 +65,14 @@ class Record(NamedTuple):
 
 
 @contextmanager
-def open_text(file: DataFile, encoding: str, skip: int) -> Iterator[TextIO]:
-    """Open the file as text, after ``skip`` lines."""
-    with file.reading(), io.TextIOWrapper(open_bytes(file.path), encoding, newline="") as text:
+def open_utf8(file: DataFile, encoding: str, skip: int) -> Iterator[io.BufferedReader]:
+    """Open the file as UTF-8 with no byte-order mark, after ``skip`` lines."""
+    with file.reading(), open_bytes(file.path) as stored:
         try:
-            for _ in zip(range(skip), text, strict=False):
-                pass
-            yield text
+            stream = io.BufferedReader(pa.transcoding_input_stream(stored, encoding, "utf-8"))
+            stream.read(3 * stream.peek().startswith(codecs.BOM_UTF8))
+            deque(islice(read_lines(stream), skip), maxlen=0)
+            yield stream
         except UnicodeError as error:
             raise ValueError(
                 f"{file} is not {encoding} text ({error}). Pass the file's encoding=, such as "
@@ -73,19 +80,41 @@ def open_text(file: DataFile, encoding: str, skip: int) -> Iterator[TextIO]:
             ) from None
 
 
+def read_lines(stream: io.BufferedReader) -> Iterator[bytes]:
+    """Yield lines that end in any way. Unlike a text stream, this takes no more than it yields."""
+    parts = []
+    while ahead := stream.peek():
+        parts.append(stream.read(end.end() if (end := _LINE_BREAK(ahead)) else len(ahead)))
+        if parts[-1].endswith(b"\n") or (parts[-1].endswith(b"\r") and stream.peek()[:1] != b"\n"):
+            yield b"".join(parts)
+            parts.clear()
+    if parts:
+        yield b"".join(parts)
+
+
+@contextmanager
+def open_lines(file: DataFile, encoding: str, skip: int) -> Iterator[Iterator[str]]:
+    """Give the lines that follow the first ``skip``."""
+    with open_utf8(file, encoding, skip) as stream:
+        yield io.TextIOWrapper(stream, "utf-8", newline="")
+
+
 def split_records(
     lines: Iterable[str], dialect: Dialect, skipped: int = 0, file: DataFile | None = None
 ) -> Iterator[Record]:
     """Split lines that follow ``skipped`` others. In a ``file``, an unpaired quote is an error."""
-    lines, last, padding = iter(lines), skipped, PADDING.replace(dialect.separator, "")
+    lines, last, separator = iter(lines), skipped, dialect.separator
     for text in lines:
         line = last = last + 1
-        text, is_paired = dialect.complete(text.removeprefix("\ufeff"), lines)
-        if file and not is_paired:
-            raise ValueError(f"{file}, line {line}: a quote is not closed. Correct the line.")
-        text = text.rstrip("\r\n")
-        last += len(LINE_END.findall(text)) if '"' in text else 0
-        cells, is_padded = dialect.split(text), any(map(text.__contains__, padding))
+        if '"' in text or separator == ALIGNED:
+            text, is_paired = dialect.complete(text, lines)
+            if file and not is_paired:
+                raise ValueError(f"{file}, line {line}: a quote is not closed. Correct the line.")
+            last += len(LINE_END.findall(text := text.rstrip("\r\n")))
+            cells, is_padded = dialect.split(text), True
+        else:  # several times quicker
+            cells = text.rstrip("\r\n").split(separator)
+            is_padded = " " in text or "\t" in text or "\xa0" in text
         yield Record(line, last, [cell.strip(PADDING) for cell in cells] if is_padded else cells)
 
 

@@ -13,10 +13,15 @@ _LEAST_ROWS, _NEAR_ROWS = 5, 100
 
 
 def is_total(
-    text: str, dialect: Dialect, last_block: np.ndarray, n_rows: int, blocks: Iterable[np.ndarray]
+    text: bytearray,
+    dialect: Dialect,
+    last_block: np.ndarray,
+    n_rows: int,
+    blocks: Iterable[np.ndarray],
 ) -> bool:
     """Judge the last row of the last block's text and numbers. Reading all ``blocks`` is dear."""
-    line = text.rstrip(f"{PADDING}{dialect.separator}\r\n").rpartition("\n")[2].rpartition("\r")[2]
+    text = text.rstrip(b' \t"\r\n' + dialect.separator.encode())
+    line = text[max(text.rfind(b"\n"), text.rfind(b"\r")) + 1 :].decode()
     is_labelled = any(_LABEL.fullmatch(cell.strip(PADDING)) for cell in dialect.split(line))
     last = last_block[-1]
     telling = np.isfinite(last) & (last != 0)

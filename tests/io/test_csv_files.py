@@ -26,7 +26,7 @@ MANY = 3000  # rows that outlast the head and a block
 
 @pytest.fixture
 def write(tmp_path, monkeypatch):
-    monkeypatch.setattr(csv_blocks, "_BLOCK_SIZE", 4096)
+    monkeypatch.setattr(csv_blocks, "_BLOCK_BYTES", 4096)
 
     def write(text, name="t.csv"):
         (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
@@ -112,6 +112,8 @@ def test_values(write, text, options, expected):
         ("a,b\n1,oops\n2,3\n", ["line 2", "'oops'", "'b'", "exclude="]),
         ("a,b\n" + "1,2\n\n" * MANY + "1,oops\n", [f"line {2 * MANY + 2}", "'oops'"]),
         ("a,b\n1,oops\n" + "1,\n" * MANY + "1,2\n1,3\n", ["line 2", "'oops'"]),
+        ("a,b\n1,(2.5)\n2,(1.5)\n7,3.5\n", ["line 2", "'(2.5)'"]),
+        ("a,b\n1,2.5-\n2,1.5-\n7,3.5\n", ["line 2", "'2.5-'"]),
         ("a,b\n1,2\n3\n4,5\n", ["line 3", "1 field"]),
         ("a,b\n" + "1,2\n" * MANY + "1,2,3\n", [f"line {MANY + 2}", "'1,2,3'", "separator="]),
         ("a,b,\n" + "1,2,\n" * MANY + "1,2,3\n", [f"line {MANY + 2}", "'3'"]),
@@ -185,7 +187,7 @@ def test_aligned_columns_of_changing_width(write):
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("size", [1, 7, 64])
 def test_blocks_may_end_anywhere(write, monkeypatch, line_end, size):
-    monkeypatch.setattr(csv_blocks, "_BLOCK_SIZE", size)
+    monkeypatch.setattr(csv_blocks, "_BLOCK_BYTES", size)
     notes = [f'é{i},{line_end}9,"' * (i % 3) + "x" for i in range(40)]
     rows = [f'{i}.5,"{note.replace(chr(34), 2 * chr(34))}"' for i, note in enumerate(notes)]
     found = scan(write(line_end.join(["\ufeffTitle", "", "a,note", *rows, "", ""])))
@@ -425,7 +427,7 @@ def test_backslashes_beside_doubled_quotes_stay_as_written(notes, line_end, quot
     writer = csv.writer(text, lineterminator=line_end, quoting=quoting)
     writer.writerows([["a", "note", "b"], *([1.5, note, 2.5] for note in notes)])
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(csv_blocks, "_BLOCK_SIZE", size)
+        patch.setattr(csv_blocks, "_BLOCK_BYTES", size)
         Path(folder, "t.csv").write_bytes(text.getvalue().encode())
         assert values(scan(folder, ["a"], separator=","), keep=["note"])["note"] == notes
 

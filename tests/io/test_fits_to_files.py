@@ -26,7 +26,7 @@ HOLED = FRAME[~IS_EMPTY].reindex(FRAME.index)
 @pytest.fixture(autouse=True)
 def small_blocks(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(csv_blocks, "_BLOCK_SIZE", 200)
+    monkeypatch.setattr(csv_blocks, "_BLOCK_BYTES", 200)
     limit_batches(monkeypatch, 500)
 
 

@@ -270,9 +270,9 @@ def test_a_pandas_index_is_no_feature(index, save):
     assert scan(save(FRAME[["a", "paid"]].set_axis(index))).columns == ["a", "paid"]
 
 
-@pytest.mark.parametrize("dtype", [int, float])
+@pytest.mark.parametrize("key", [FRAME.user_id, FRAME.user_id.mask(FRAME.n == 12)])
 @pytest.mark.parametrize("name", ["pk", "key", "uid", "order_key", "id_customer", "CustomerKey"])
-def test_a_key_is_no_feature(name, dtype):
-    frame = FRAME[["a", "paid"]].assign(**{name: FRAME.user_id.astype(dtype)})
+def test_a_key_is_no_feature(name, key):
+    frame = FRAME[["a", "paid"]].assign(**{name: key})
     for save in rewritten, saved_again:
         assert scan(save(frame)).columns == ["a", "paid"]
