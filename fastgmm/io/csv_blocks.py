@@ -30,7 +30,7 @@ from fastgmm.io.csv_text import (
 )
 
 # Each column of a block has a fixed cost, so those of wide files are several times larger.
-_BLOCK_BYTES, _COLUMNS_PER_BLOCK, _MOST_BLOCKS = 1 << 20, 100, 8
+_BLOCK_BYTES, _COLUMNS_PER_BLOCK, _MOST_BLOCKS = 2 << 20, 200, 4
 _USUAL_MISSING = ["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "\\N", "?"]
 _NO_MARK = "\x01"  # as a decimal mark, it lets integers alone pass
 _REST_OF_LINE = re.compile(rb"[^\r\n]*\r?\n?")

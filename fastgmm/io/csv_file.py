@@ -17,7 +17,7 @@ from fastgmm.io.csv_layout import find_layout
 from fastgmm.io.csv_text import CsvOptions
 from fastgmm.io.csv_totals import is_total
 from fastgmm.io.decimal_mark import CellError, evident_mark, marks_in, search_mark, to_floats
-from fastgmm.io.read_ahead import map_ahead
+from fastgmm.io.thread_map import thread_map
 
 _TELLING_CELLS = 3  # a column's kind must not hang on one bad cell
 _SPARE = "lies beyond the last named column. Remove it, or name its column in the header."
@@ -95,7 +95,7 @@ class CsvTable(StoredTable):
         )
         n_rows, empty_records, last = 0, [np.empty(0, np.intp)], None
         try:
-            for block in map_ahead(convert, self._rows.blocks(), threads):
+            for block in thread_map(convert, self._rows.blocks(), threads):
                 empty_records.append(n_rows + block.empty_records)
                 if len(block.numbers):
                     yield (last := block)
@@ -107,7 +107,7 @@ class CsvTable(StoredTable):
             place = f"{self.file}, line {record.line}: {record.cells[j][:60]!r}{column}"
             raise ValueError(f"{place} {problem}") from None
         self.n_rows, self.empty_records = n_rows, np.concatenate(empty_records)
-        again = (block.numbers for block in map_ahead(convert, self._rows.blocks(), threads))
+        again = (block.numbers for block in thread_map(convert, self._rows.blocks(), threads))
         if last and is_total(last.source, self._layout.dialect, last.numbers, n_rows, again):
             row = self._rows.quote(n_rows - 1)
             raise ValueError(f"{row} adds up the rows above it, so it is not data. Remove it.")
