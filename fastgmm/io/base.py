@@ -4,8 +4,9 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -29,11 +30,7 @@ class Piece(NamedTuple):
     locate: Callable[[int], str]  # names a row of the piece for an error message; may be slow
 
 
-class Rows(NamedTuple):
-    """Some columns of one file."""
-
-    types: dict[str, pa.DataType]
-    pieces: list[Piece]
+Rows = tuple[pa.Schema, list[Piece]]  # some columns of one file
 
 
 class Column(NamedTuple):
@@ -108,6 +105,10 @@ class StoredTable(ABC):
         """Name a row of a piece that starts at ``first_row``. Rows count from 0, as in NumPy."""
         return f"{self.file}, row {first_row + row}"
 
+    def piece(self, first_row: int, n_rows: int, read: Callable[..., Any], *args: Any) -> Piece:
+        """Return the piece that ``read(*args)`` yields."""
+        return Piece(n_rows, partial(read, *args), partial(self.locate, first_row))
+
 
 def position_name(position: int) -> str:
     """Return the name of a column in a file that has no names."""
@@ -120,14 +121,14 @@ def batch_rows(row_bytes: float) -> int:
     return int(max(1, least, _BATCH_BYTES / row_bytes))
 
 
-def group_runs(sizes: Sequence[float], limit: float) -> Iterator[range]:
-    """Cut positions into consecutive runs whose sizes reach ``limit``, save for the last."""
-    start, total = 0, 0.0
-    for stop, size in enumerate(sizes, 1):
-        total += size
-        if total >= limit or stop == len(sizes):
-            yield range(start, stop)
-            start, total = stop, 0.0
+def group_runs(counts: Sequence[int], limit: float) -> Iterator[tuple[range, int, int]]:
+    """Group parts into runs of ``limit`` rows, and give each one's first row and row count."""
+    start = first_row = total = 0
+    for stop, count in enumerate(counts, 1):
+        total += count
+        if total >= limit or (total and stop == len(counts)):
+            yield range(start, stop), first_row, total
+            start, first_row, total = stop, first_row + total, 0
 
 
 def abridge(items: Iterable[str], limit: int = 12) -> str:

@@ -31,8 +31,11 @@ def has_key_name(name: str) -> bool:
 
 def is_counter(name: str, values: Sequence[object]) -> bool:
     """Judge a column by its name and its first values, which may be text."""
+    is_key = has_key_name(name)
+    if not (is_key or (values and is_integer(str(values[0])))):
+        return False
     cells = list(map(str, values))
-    if is_key := has_key_name(name):  # gaps turn a key into floats
+    if is_key:  # gaps turn a key into floats
         cells = [re.sub(r"[.,]0+$", "", cell) for cell in filterfalse(is_missing, cells)]
     if not cells or not all(map(is_integer, cells)):
         return False

@@ -19,18 +19,10 @@ from fastgmm.io.base import DataFile
 from fastgmm.io.cells import PADDING
 from fastgmm.io.csv_dialect import ALIGNED
 from fastgmm.io.csv_layout import Layout
-from fastgmm.io.csv_text import (
-    Record,
-    check_widths,
-    open_lines,
-    open_utf8,
-    quote,
-    read_lines,
-    split_records,
-)
+from fastgmm.io.csv_text import Record, check_widths, open_lines, open_utf8, split_records
 
 # Each column of a block has a fixed cost, so those of wide files are several times larger.
-_BLOCK_BYTES, _COLUMNS_PER_BLOCK, _MOST_BLOCKS = 2 << 20, 200, 4
+_BLOCK_BYTES, _COLUMNS_PER_BLOCK, _MOST_BLOCKS = 2 << 20, 500, 4
 _USUAL_MISSING = ["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "\\N", "?"]
 _NO_MARK = "\x01"  # as a decimal mark, it lets integers alone pass
 _REST_OF_LINE = re.compile(rb"[^\r\n]*\r?\n?")
@@ -59,9 +51,9 @@ class CsvRows(NamedTuple):
         """Yield runs of records in UTF-8, less the blank lines that end the file."""
         dialect, width, blank = self.layout.dialect, self.layout.width, bytearray()
         size = _BLOCK_BYTES * min(1 + width // _COLUMNS_PER_BLOCK, _MOST_BLOCKS)
-        with open_utf8(self.file, self.encoding, self.layout.skipped) as stream:
-            lines = read_lines(stream)
-            while count := stream.readinto(block := bytearray(min(size, 8 * self.file.size))):
+        size = min(size, self.file.size + (1 << 16))  # fresh pages are dear beside a small file
+        with open_utf8(self.file, self.encoding, self.layout.skipped) as (stream, lines):
+            while count := stream.readinto(block := bytearray(size)):
                 block[count:] = next(lines, b"")
                 if not block.isascii():
                     block.decode()  # raises unless it is UTF-8
@@ -138,10 +130,6 @@ class CsvRows(NamedTuple):
     def record(self, row: int) -> Record:
         """Return one row. Records of empty cells do not count."""
         return next(islice((r for r in self._records() if any(r.cells)), row, None))
-
-    def quote(self, row: int) -> str:
-        """Name a row and show its start."""
-        return quote(self.file, self.record(row), self.layout.dialect.separator)
 
     def _records(self) -> Iterator[Record]:
         with open_lines(self.file, self.encoding, self.layout.skipped) as lines:

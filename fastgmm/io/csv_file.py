@@ -14,7 +14,7 @@ from fastgmm.io.cells import clean, is_missing, is_word, kind_of_cells
 from fastgmm.io.counters import is_counter
 from fastgmm.io.csv_blocks import CsvRows
 from fastgmm.io.csv_layout import find_layout
-from fastgmm.io.csv_text import CsvOptions
+from fastgmm.io.csv_text import CsvOptions, quote
 from fastgmm.io.csv_totals import is_total
 from fastgmm.io.decimal_mark import CellError, evident_mark, marks_in, search_mark, to_floats
 from fastgmm.io.thread_map import thread_map
@@ -109,7 +109,7 @@ class CsvTable(StoredTable):
         self.n_rows, self.empty_records = n_rows, np.concatenate(empty_records)
         again = (block.numbers for block in thread_map(convert, self._rows.blocks(), threads))
         if last and is_total(last.source, self._layout.dialect, last.numbers, n_rows, again):
-            row = self._rows.quote(n_rows - 1)
+            row = quote(self.file, self._rows.record(n_rows - 1), self._layout.dialect.separator)
             raise ValueError(f"{row} adds up the rows above it, so it is not data. Remove it.")
 
     def _convert(self, numbers: list[int], texts: list[int], block: bytearray) -> Block:

@@ -51,6 +51,7 @@ class HeaderFinder:
         if self._may_skip and self._header is not False:
             first_data = next((i for i, r in enumerate(records) if self._has_data(r)), 0)
             if header := self._choose_header(records[:first_data]):
+                self._refuse_years(records[first_data])
                 return Start(header.last_line, self._names(header))
         titles = 0  # records of empty cells below them are rows
         while self._may_skip and len(records) > 1 and self._is_title(records[0]):
@@ -142,6 +143,21 @@ class HeaderFinder:
             )
         return False
 
+    def _refuse_years(self, first: Record) -> None:
+        """Raise if the row under the header is a second header, of years."""
+        if self._header or len(first.cells) != self.width:
+            return
+        years = [j for j in self._numeric if first.cells[j]]
+        if (
+            len(years) > 2
+            and all(_YEAR.fullmatch(first.cells[j]) for j in years)
+            and self._like_names(first)
+        ):
+            raise ValueError(
+                f"{self._quote(first)} could be a second header, or data. Pass header=True if it "
+                f"is data, or also skip_rows={first.line - 1} to take the names from it."
+            )
+
     def _like_names(self, top: Record) -> bool:
         """Tell whether numbers look like names: 0, 1, 2, or years, or wavelengths."""
         fields = [j for j in self._numeric if top.cells[j]]
@@ -156,7 +172,9 @@ class HeaderFinder:
         if len(cells) >= _LONG_RUN and not any(map(_steps, below)):
             return True
         are_integers = all(map(is_integer, cells))
-        is_even = len(steps) == 1 and len(cells) > 2 and len(_steps(below[0])) != 1
+        is_even = (
+            len(steps) == 1 and min(steps) > 0 and len(cells) > 2 and len(_steps(below[0])) != 1
+        )
         unlike_the_rest = are_integers and not any(all(map(is_integer, row)) for row in below)
         labels = [row[0] for row in self._body[1:]]
         # pandas leaves the cell above its index empty.

@@ -65,14 +65,16 @@ class Record(NamedTuple):
 
 
 @contextmanager
-def open_utf8(file: DataFile, encoding: str, skip: int) -> Iterator[io.BufferedReader]:
-    """Open the file as UTF-8 with no byte-order mark, after ``skip`` lines."""
+def open_utf8(
+    file: DataFile, encoding: str, skip: int
+) -> Iterator[tuple[io.BufferedReader, Iterator[bytes]]]:
+    """Give the file as UTF-8 after ``skip`` lines, to be read by bytes and by lines in turn."""
     with file.reading(), open_bytes(file.path) as stored:
         try:
             stream = io.BufferedReader(pa.transcoding_input_stream(stored, encoding, "utf-8"))
             stream.read(3 * stream.peek().startswith(codecs.BOM_UTF8))
-            deque(islice(read_lines(stream), skip), maxlen=0)
-            yield stream
+            deque(islice(lines := _lines(stream), skip), maxlen=0)
+            yield stream, lines
         except UnicodeError as error:
             raise ValueError(
                 f"{file} is not {encoding} text ({error}). Pass the file's encoding=, such as "
@@ -80,7 +82,7 @@ def open_utf8(file: DataFile, encoding: str, skip: int) -> Iterator[io.BufferedR
             ) from None
 
 
-def read_lines(stream: io.BufferedReader) -> Iterator[bytes]:
+def _lines(stream: io.BufferedReader) -> Iterator[bytes]:
     """Yield lines that end in any way. Unlike a text stream, this takes no more than it yields."""
     parts = []
     while ahead := stream.peek():
@@ -95,7 +97,7 @@ def read_lines(stream: io.BufferedReader) -> Iterator[bytes]:
 @contextmanager
 def open_lines(file: DataFile, encoding: str, skip: int) -> Iterator[Iterator[str]]:
     """Give the lines that follow the first ``skip``."""
-    with open_utf8(file, encoding, skip) as stream:
+    with open_utf8(file, encoding, skip) as (stream, _):
         yield io.TextIOWrapper(stream, "utf-8", newline="")
 
 

@@ -1,27 +1,15 @@
 """A Parquet file, read a few row groups at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
-from itertools import accumulate
+from importlib import import_module
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fastgmm.io.arrow_types import computed_type, extension_name, kind_of
-from fastgmm.io.base import (
-    EMPTY,
-    HEAD_ROWS,
-    NUMBER,
-    PIECE_BYTES,
-    Column,
-    DataFile,
-    Piece,
-    Rows,
-    StoredTable,
-    batch_rows,
-    group_runs,
-)
+from fastgmm.io import base
+from fastgmm.io.arrow_types import extension_name, kind_of
+from fastgmm.io.base import EMPTY, HEAD_ROWS, NUMBER, Column, DataFile, Rows, StoredTable
 from fastgmm.io.counters import has_key_name, is_counter
 
 # Without a buffer, pyarrow loads whole column chunks, however large their row group.
@@ -36,14 +24,15 @@ class ParquetTable(StoredTable):
         with self._open() as parquet:
             schema, empty = parquet.schema_arrow, _empty_columns(parquet.metadata)
             self.n_rows = parquet.metadata.num_rows
+        if any(extension_name(field).startswith("pandas.") for field in schema):
+            with suppress(ImportError):  # so that kept periods are periods, whatever was imported
+                pa.array(import_module("pandas").PeriodIndex([], freq="D"))
         index = (schema.pandas_metadata or {}).get("index_columns", [])
-        columns = []
-        for field in schema:
-            kind = kind_of(field)
-            kind = EMPTY if kind == NUMBER and field.name in empty else kind
-            columns.append((field.name, Column(kind, field.name in index)))
-        super().__init__(file, columns, named=True)
-        self._has_pandas_types = any(extension_name(f).startswith("pandas.") for f in schema)
+        kinds = [
+            (f.name, EMPTY if f.name in empty and kind_of(f) == NUMBER else kind_of(f))
+            for f in schema
+        ]
+        super().__init__(file, ((name, Column(kind, name in index)) for name, kind in kinds), True)
 
     @contextmanager
     def _open(self, footer: pq.FileMetaData | None = None) -> Iterator[pq.ParquetFile]:
@@ -68,55 +57,24 @@ class ParquetTable(StoredTable):
             head = _head(parquet, names)
         return {name for name in names if head and is_counter(name, head[name].to_pylist())}
 
-    def rows(self, numbers: Sequence[str], keep: Sequence[str]) -> Rows:
-        """Return the file's pieces."""
-        names = [*numbers, *keep]
-        if keep and self._has_pandas_types:
-            _register_pandas_types()
+    def rows(self, names: list[str], as_matrix: bool) -> Rows:
+        """Return the file's pieces, which always yield batches."""
         with self._open() as parquet:
-            footer, schema = parquet.metadata, parquet.schema_arrow
-            row_bytes = _row_bytes(parquet, names)
+            footer, row_bytes = parquet.metadata, _row_bytes(parquet, names)
+            schema = pa.schema(map(parquet.schema_arrow.field, names))
         counts = [footer.row_group(g).num_rows for g in range(footer.num_row_groups)]
-        starts = [0, *accumulate(counts)]
-        runs = list(group_runs(counts, PIECE_BYTES / row_bytes))
-        types = {name: schema.field(name).type for name in names}
-        casts = {n: to for n in numbers if (to := computed_type(types[n])) != types[n]}
+        runs = list(base.group_runs(counts, base.PIECE_BYTES / row_bytes))
         shared = footer if len(runs) > 1 else None  # spares each piece the parsing of all others
-        pieces = [
-            Piece(
-                starts[run.stop] - starts[run.start],
-                partial(self._read, shared, run, names, casts, batch_rows(row_bytes)),
-                partial(self.locate, starts[run.start]),
-            )
-            for run in runs
-            if starts[run.stop] > starts[run.start]
-        ]
-        return Rows(types | casts, pieces)
+        how = shared, names, base.batch_rows(row_bytes)
+        return schema, [self.piece(first, n, self._read, run, *how) for run, first, n in runs]
 
     def _read(
-        self,
-        footer: pq.FileMetaData | None,
-        groups: range,
-        names: list[str],
-        casts: dict[str, pa.DataType],
-        step: int,
+        self, groups: range, footer: pq.FileMetaData | None, names: list[str], step: int
     ) -> Iterator[pa.RecordBatch]:
         with self._open(footer) as parquet:
             for batch in parquet.iter_batches(step, groups, names, use_threads=False):
-                if batch.schema.names != names:  # "a.b" also selects field b of a struct a
-                    batch = batch.select(names)
-                for name, type_ in casts.items():
-                    column = batch.column(name).cast(type_, safe=False)
-                    batch = batch.set_column(names.index(name), name, column)
-                yield batch
-
-
-def _register_pandas_types() -> None:
-    """Have kept periods come back as periods, also where pandas has not been used yet."""
-    with suppress(ImportError):
-        import pandas
-
-        pa.array(pandas.PeriodIndex([], freq="D"))
+                # "a.b" also selects field b of a struct a.
+                yield batch if batch.schema.names == names else batch.select(names)
 
 
 def _head(parquet: pq.ParquetFile, names: list[str]) -> pa.RecordBatch | None:

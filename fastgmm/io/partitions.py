@@ -7,6 +7,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from fastgmm.io.base import DataFile
+from fastgmm.io.lossless import LosslessType, restore
 
 
 def find_partition_keys(files: Sequence[DataFile]) -> dict[str, pa.Array]:
@@ -24,3 +25,11 @@ def find_partition_keys(files: Sequence[DataFile]) -> dict[str, pa.Array]:
         with file.reading():
             rows.append(ds.get_partition_keys(hive.parse(path.as_posix())))
     return {name: pa.array([row.get(name) for row in rows], pa.string()) for name in schema.names}
+
+
+def typed_key(cells: pa.Array, as_number: bool) -> pa.Array:
+    """Return a key's values in a type that loses nothing, or as numbers in any case."""
+    lossless = LosslessType()
+    lossless.observe(cells, ".")
+    is_text = lossless.type == pa.string()
+    return restore(cells, pa.float64() if as_number and is_text else lossless.type)

@@ -15,13 +15,9 @@ from fastgmm.io.table_formats import refuse_managed_tables
 PathLike = str | os.PathLike[str]
 
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
-_FORMATS = {
-    **dict.fromkeys((".parquet", ".pq", ".parq"), "parquet"),
-    **{
-        text + packed: "csv" for text in (".csv", ".tsv", ".txt") for packed in ("", *_COMPRESSIONS)
-    },
-    ".npy": "npy",
-}
+_FORMAT = re.compile(
+    r"(?i)\.(?:(?P<parquet>parquet|pq|parq)|(?P<csv>(csv|tsv|txt)(\.gz|\.bz2|\.zst)?)|(?P<npy>npy))$"
+)
 # Parquet has these names too. In a folder, one such as t.parquet.bak would double the rows.
 _MAYBE_PARQUET = re.compile(r"[^.]*|.*\.(gz|gzip|snappy|zst|zstd|br|brotli|lz4|pqt|c\d+)", re.I)
 _PART = re.compile(r"part[-_.].*|\d{6}_\d+(\..*)?")  # as Spark and Hive name their output
@@ -30,17 +26,12 @@ _SUPPORTED = "Parquet (.parquet), CSV (.csv, .tsv, .txt; also .gz, .bz2, .zst) o
 
 def format_of(path: Path) -> str | None:
     """Return "parquet", "csv" or "npy" by the extension, or else by Parquet's first bytes."""
-    name = path.name.lower()
-    found = next((found for ending, found in _FORMATS.items() if name.endswith(ending)), None)
-    if found is None and path.is_file():
-        with path.open("rb") as file:
-            return "parquet" if file.read(4) == b"PAR1" else None
-    return found
-
-
-def _is_data(path: Path) -> bool:
-    is_likely = path.name.lower().endswith(tuple(_FORMATS)) or _MAYBE_PARQUET.fullmatch(path.name)
-    return bool(is_likely and format_of(path))
+    if found := _FORMAT.search(path.name):
+        return found.lastgroup
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        return "parquet" if file.read(4) == b"PAR1" else None
 
 
 def _is_empty_part(path: Path) -> bool:
@@ -88,7 +79,8 @@ def _expand(entry: str) -> list[Path]:
     files, skipped = [], []
     for path in sorted(found, key=_natural_key):
         is_hidden = not asks_for_hidden and _is_hidden(path.relative_to(root))
-        is_data = _is_data(path)
+        is_worth_opening = not is_hidden and _MAYBE_PARQUET.fullmatch(path.name)
+        is_data = format_of(path) if is_worth_opening else _FORMAT.search(path.name)
         if is_data and not is_hidden:
             files.append(path)
         elif is_data or not is_hidden:  # only the likes of _SUCCESS go without a word

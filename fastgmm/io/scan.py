@@ -1,22 +1,20 @@
 """The numeric table in one or more files."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
 from typing import Any, Self
 
 import numpy as np
-import pyarrow as pa
 
 from fastgmm.io.base import DataFile, Piece, Rows, abridge
 from fastgmm.io.choice import Catalogue, Selection, describe_reasons
 from fastgmm.io.csv_file import CsvTable
 from fastgmm.io.csv_text import CsvOptions
-from fastgmm.io.lossless import LosslessType, restore
 from fastgmm.io.npy_file import NpyTable
 from fastgmm.io.parquet_file import ParquetTable
-from fastgmm.io.partitions import find_partition_keys
+from fastgmm.io.partitions import find_partition_keys, typed_key
 from fastgmm.io.paths import PathLike, find_files, format_of
+from fastgmm.io.schemas import common_type, conform
 from fastgmm.io.spill import Spill
 
 _AnyTable = CsvTable | NpyTable | ParquetTable
@@ -119,7 +117,7 @@ class Scan:
     ) -> list[Piece]:
         """Cover all rows, in order, with the columns ``numbers`` and then the rest of ``keep``.
 
-        Numbers stay in each file's stored type. The other columns have one type in all files.
+        Numbers keep each file's precision. Kept columns have one type in all files.
         With ``as_matrix``, files that hold rows may give matrices in place of Arrow batches.
         """
         numbers = list(dict.fromkeys(numbers))
@@ -128,7 +126,7 @@ class Scan:
         self._catalogue.require(others, numeric=False)
         self.verify()
         keys = {
-            name: _typed_key(key, name in numbers)
+            name: typed_key(key, name in numbers)
             for name, key in self._catalogue.folder_keys.items()
             if name in numbers or name in others
         }
@@ -136,59 +134,35 @@ class Scan:
         stored_others = [name for name in others if name not in keys]
         if not stored_numbers and not stored_others:
             stored_others = list(self._sources[0].columns)[:1]  # something must count the rows
-        tables = self._rows(
-            stored_numbers, stored_others, as_matrix and not keep and not keys, threads
-        )
-        # Columns that are both numbers and kept need a common type too.
-        kept = [name for name in keep if name not in keys]
-        types = {name: self._common_type(name, tables) for name in kept}
-
+        as_matrix = as_matrix and not keep and not keys
+        tables = {
+            source.file: self._rows(source, stored_numbers, stored_others, as_matrix, threads)
+            for source in self._sources
+        }
+        types = {
+            name: common_type(name, tables, name in numbers) for name in keep if name not in keys
+        }
         pieces = []
-        for position, (source, table) in enumerate(zip(self._sources, tables, strict=True)):
+        for position, (file, rows) in enumerate(tables.items()):
             constants = {name: values[position] for name, values in keys.items()}
-            for piece in table.pieces:
-                read = partial(_read, source.file, piece, numbers + others, constants, types)
-                pieces.append(piece._replace(read=read))
+            pieces += conform(file, rows, numbers + others, constants, types)
         return pieces
 
     def _rows(
-        self, numbers: list[str], others: list[str], as_matrix: bool, threads: Callable[[], int]
-    ) -> list[Rows]:
-        tables = []
-        for source in self._sources:
-            if isinstance(source, CsvTable):
-                spill = self._spill(numbers, others, threads)
-                tables.append(spill.rows(source, numbers, others, as_matrix))
-            elif isinstance(source, NpyTable):
-                tables.append(source.rows(numbers, others, as_matrix))
-            else:
-                tables.append(source.rows(numbers, others))
-        return tables
-
-    def _spill(self, numbers: list[str], others: list[str], threads: Callable[[], int]) -> Spill:
+        self,
+        source: _AnyTable,
+        numbers: list[str],
+        others: list[str],
+        as_matrix: bool,
+        threads: Callable[[], int],
+    ) -> Rows:
+        if not isinstance(source, CsvTable):
+            return source.rows(numbers + others, as_matrix)
         spill = next((spill for spill in self._spills if spill.covers(numbers, others)), None)
         if spill is None:
             sources = [source for source in self._sources if isinstance(source, CsvTable)]
-            spill = Spill(sources, numbers, others, threads)
-            self._spills.append(spill)
-        return spill
-
-    def _common_type(self, name: str, tables: list[Rows]) -> pa.DataType:
-        pairs = list(zip(self._sources, tables, strict=True))
-        pairs = [pair for pair in pairs if pair[1].pieces] or pairs[:1]  # empty files have no say
-        common = pairs[0][1].types[name]
-        for source, table in pairs:
-            if (stored := table.types[name]) == common:
-                continue
-            plain = [t.value_type if pa.types.is_dictionary(t) else t for t in (common, stored)]
-            schemas = [pa.schema([(name, type_)]) for type_ in plain]
-            try:
-                common = pa.unify_schemas(schemas, promote_options="permissive").types[0]
-            except pa.ArrowException:
-                raise ValueError(
-                    f"{source.file}: column {name!r} is {stored}, but {common} in earlier files."
-                ) from None
-        return common
+            self._spills.append(spill := Spill(sources, numbers, others, threads))
+        return spill.rows(source, numbers, others, as_matrix)
 
     def verify(self) -> None:
         """Raise if any file is missing or has changed since the scan."""
@@ -217,37 +191,3 @@ class Scan:
         files = abridge((str(source.file) for source in self._sources), 3)
         left_out = f"; left out: {describe_reasons(self.left_out)}" if self.left_out else ""
         return f"<Scan of {files}; columns: {abridge(map(repr, self.columns))}{left_out}>"
-
-
-def _typed_key(cells: pa.Array, as_number: bool) -> pa.Array:
-    lossless = LosslessType()
-    lossless.observe(cells, ".")
-    return restore(
-        cells, pa.float64() if as_number and lossless.type == "string" else lossless.type
-    )
-
-
-def _read(
-    file: DataFile,
-    piece: Piece,
-    names: list[str],
-    constants: dict[str, pa.Scalar],
-    types: dict[str, pa.DataType],
-) -> Iterator[pa.RecordBatch | np.ndarray]:
-    """Read a piece, adding the partition keys and giving kept columns their common types."""
-    with file.reading():
-        for batch in piece.read():
-            if isinstance(batch, np.ndarray) or not (constants or types):
-                yield batch
-                continue
-            columns = {name: pa.repeat(value, len(batch)) for name, value in constants.items()}
-            for name, common in types.items():
-                try:
-                    columns[name] = batch.column(name).cast(common)
-                except pa.ArrowException as error:
-                    raise ValueError(
-                        f"{file}: column {name!r} does not fit {common}, the type that it shares "
-                        f"with the other files: {error}"
-                    ) from None
-            arrays = [columns[name] if name in columns else batch.column(name) for name in names]
-            yield pa.RecordBatch.from_arrays(arrays, names)

@@ -4,13 +4,12 @@ import mmap
 import tempfile
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from fastgmm.io.base import PIECE_BYTES, Piece, Rows, batch_rows, group_runs
+from fastgmm.io import base
 from fastgmm.io.csv_file import CsvTable
 from fastgmm.io.lossless import LosslessType, restore
 
@@ -20,7 +19,6 @@ class _Extent(NamedTuple):
 
     offset: int
     size: int
-    first_row: int
     n_rows: int
 
 
@@ -53,20 +51,20 @@ class Spill:
 
     def rows(
         self, source: CsvTable, numbers: Sequence[str], texts: Sequence[str], as_matrix: bool
-    ) -> Rows:
+    ) -> base.Rows:
         """Return one file's pieces, which yield matrices or batches."""
         types = {name: self._lossless[name].type for name in texts}
-        extents, pieces = self._extents[source], []
-        for run in group_runs([extent.size for extent in extents], PIECE_BYTES):
-            chosen = extents[run.start : run.stop]
-            read = partial(self._read, chosen, numbers, types, as_matrix)
-            locate = partial(source.locate, chosen[0].first_row)
-            pieces.append(Piece(sum(extent.n_rows for extent in chosen), read, locate))
-        return Rows(dict.fromkeys(numbers, pa.float64()) | types, pieces)
+        extents, how = self._extents[source], (numbers, types, as_matrix)
+        limit = base.PIECE_BYTES * source.n_rows / sum((extent.size for extent in extents), 1)
+        pieces = [
+            source.piece(first, n_rows, self._read, extents[run.start : run.stop], *how)
+            for run, first, n_rows in base.group_runs([e.n_rows for e in extents], limit)
+        ]
+        return pa.schema(dict.fromkeys(numbers, pa.float64()) | types), pieces
 
     def _write(self, source: CsvTable, threads: Callable[[], int]) -> Iterator[_Extent]:
         """Parse a file, and join its blocks into batches of the usual size."""
-        blocks, first_row = source.parse(list(self._numbers), self._texts, threads), 0
+        blocks = source.parse(list(self._numbers), self._texts, threads)
         while True:
             offset, n_rows, size, held = self._file.tell(), 0, 0, []
             for matrix, texts, *_ in blocks:
@@ -75,15 +73,14 @@ class Spill:
                 held.append(texts)
                 for name, cells in zip(self._texts, texts, strict=True):
                     self._lossless[name].observe(cells, source.mark)
-                if n_rows >= batch_rows(size / n_rows):
+                if n_rows >= base.batch_rows(size / n_rows):
                     break
             if not n_rows:
                 return
             if self._texts:
                 columns = [pa.concat_arrays(parts) for parts in zip(*held, strict=True)]
                 self._file.write(pa.record_batch(columns, schema=self._schema).serialize())
-            yield _Extent(offset, self._file.tell() - offset, first_row, n_rows)
-            first_row += n_rows
+            yield _Extent(offset, self._file.tell() - offset, n_rows)
 
     def _read(
         self,

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from fastgmm.io import npy_file, parquet_file
+from fastgmm.io import base
 from fastgmm.io.scan import scan
 from tests.helpers import ROOT
 from tests.io.reading import batches, limit_batches, matrix, table, values
@@ -20,8 +20,7 @@ X = np.random.default_rng(0).normal(size=(1000, 3))
 @pytest.fixture
 def small_pieces(monkeypatch):
     limit_batches(monkeypatch, 500)
-    for module in (npy_file, parquet_file):
-        monkeypatch.setattr(module, "PIECE_BYTES", 2000)
+    monkeypatch.setattr(base, "PIECE_BYTES", 2000)
 
 
 def test_parquet_types(tmp_path):

@@ -14,7 +14,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from fastgmm.io import csv_blocks, csv_dialect, csv_file, spill
+from fastgmm.io import base, csv_blocks, csv_dialect, csv_file
 from fastgmm.io.scan import scan
 from tests.helpers import ROOT
 from tests.io.reading import batches, limit_batches, table, values
@@ -114,6 +114,8 @@ def test_values(write, text, options, expected):
         ("a,b\n1,oops\n" + "1,\n" * MANY + "1,2\n1,3\n", ["line 2", "'oops'"]),
         ("a,b\n1,(2.5)\n2,(1.5)\n7,3.5\n", ["line 2", "'(2.5)'"]),
         ("a,b\n1,2.5-\n2,1.5-\n7,3.5\n", ["line 2", "'2.5-'"]),
+        ("s,a,b,c\n,1990,2000,2015\nx,1.5,2,3\n", ["line 2", "second header", "skip_rows=1"]),
+        ("a,b\n,\n1,2\n,\n3,oops\n5,6\n", ["line 5", "'oops'"]),
         ("a,b\n1,2\n3\n4,5\n", ["line 3", "1 field"]),
         ("a,b\n" + "1,2\n" * MANY + "1,2,3\n", [f"line {MANY + 2}", "'1,2,3'", "separator="]),
         ("a,b,\n" + "1,2,\n" * MANY + "1,2,3\n", [f"line {MANY + 2}", "'3'"]),
@@ -235,7 +237,7 @@ def test_header_only_files_add_no_rows(write):
 
 def test_parsed_once_and_located_by_line(write, monkeypatch):
     limit_batches(monkeypatch, 1000)
-    monkeypatch.setattr(spill, "PIECE_BYTES", 9000)
+    monkeypatch.setattr(base, "PIECE_BYTES", 9000)
     rows = "".join(f'{i}.5,"x\ny"\n,\n' for i in range(MANY))
     with scan(write("Title\na,b\n" + rows)) as found:
         pieces = found.pieces(["a"], ["b"])
