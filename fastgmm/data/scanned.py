@@ -17,7 +17,7 @@ from fastgmm.io.scan import Scan
 from fastgmm.kernels.runtime.threads import thread_counter
 
 
-def choose_features(scan: Scan, request: Request) -> list[str]:
+def _features(scan: Scan, request: Request) -> list[str]:
     """Return the model's columns if they can be found by name, and otherwise the scan's own."""
     own = request.others(scan.columns)
     if names := request.names:
@@ -55,7 +55,7 @@ class Scanned(Local):
     """
 
     def __init__(self, scan: Scan, request: Request) -> None:
-        columns = choose_features(scan, request)
+        columns = _features(scan, request)
         scan.require_features(columns)
         numbers = list(dict.fromkeys([*columns, *filter(None, [request.weight_column])]))
         self._scan, threads = scan, thread_counter(request.n_jobs)

@@ -1,5 +1,6 @@
 """What the estimators make of files: empty records, embeddings and remembered columns."""
 
+import multiprocessing
 import os
 from pathlib import Path
 
@@ -170,3 +171,52 @@ def test_halves_are_computed_as_float32(name):
     means = GaussianMixture().fit(scan(name)).means_
     assert means.dtype == np.float32
     assert_allclose(means[0], HALVES.astype(float).mean(axis=0), rtol=1e-5)
+
+
+def opened(files, columns, n_features):
+    """Open files as a model does that remembers ``columns`` and has no feature names."""
+    remembering = type("Remembering", (Request,), {"columns": columns})
+    return Scanned(files, remembering(n_features=n_features))
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.npy"])
+def test_columns_without_names_are_remembered(name):
+    wide = np.column_stack([X, X**2])
+    for stem, rows in ("t", wide), ("narrow", X):
+        np.savetxt(f"{stem}.csv", rows, delimiter=",")
+        np.save(f"{stem}.npy", rows)
+    narrow = name.replace("t", "narrow", 1)
+    assert Scanned(scan(name), Request()).columns is None
+    assert Scanned(scan(name, [3, 0]), Request()).columns == ["x3", "x0"]
+    assert Scanned(scan(name, exclude=[0, 1]), Request()).columns == ["x2", "x3"]
+    source = opened(scan(name), ["x3", "x0"], 2)
+    assert_array_equal(
+        source.sample(400, np.random.default_rng(0)).reader.view(X.dtype), wide[:, [3, 0]]
+    )
+    assert opened(scan(name, [1, 2]), ["x3", "x0"], 2).columns == ["x1", "x2"]
+    assert opened(scan(narrow), ["x2", "x3"], 2).n_features == 2
+    with pytest.raises(ValueError, match="no column 'x3'"):
+        opened(scan(narrow), ["x3", "x0"], 2)
+
+
+def test_an_embedding_is_remembered():
+    columns = {"price": X[:, 0], "other": VECTORS["list"], "emb": VECTORS["tensor"]}
+    pq.write_table(pa.table(columns), "t.parquet")
+    assert Scanned(scan("t.parquet", ["emb"]), Request()).columns == ["emb"]
+    assert opened(scan("t.parquet"), ["emb"], 2).columns == ["emb"]
+    assert opened(scan("t.parquet", ["other"]), ["emb"], 2).columns == ["other"]
+    np.save("t.npy", X)
+    assert opened(scan("t.npy"), ["emb"], 2).n_features == 2
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="There is no fork.")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_process_reads_csv():
+    def fit():
+        assert MultivariateNormal(n_jobs=2).fit(written(FRAME)).n_samples_seen_ == len(X)
+
+    fit()
+    child = multiprocessing.get_context("fork").Process(target=fit, daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
