@@ -10,6 +10,7 @@ TELLING_ROWS = 5  # fewer values may count up by chance
 _KEY_NAME = re.compile(
     r"(?i:id|idx|index|key|pk|[ou]id|row([ _.]?(id|index|no|nr|num|number|names?))?"
     r"|.*[ _.-](id|key|pk)|id[ _.-].*)|.*[a-z](I[dD]|Key)"
+    r"|column0+|_c0"  # DuckDB's and Spark's names for a first column that has none
 )
 # What pandas, Dask, Polars and readr call an index, or a first column that had no name.
 _INDEX_NAME = re.compile(

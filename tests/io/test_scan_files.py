@@ -271,7 +271,9 @@ def test_a_pandas_index_is_no_feature(index, save):
 
 
 @pytest.mark.parametrize("key", [FRAME.user_id, FRAME.user_id.mask(FRAME.n == 12)])
-@pytest.mark.parametrize("name", ["pk", "key", "uid", "order_key", "id_customer", "CustomerKey"])
+@pytest.mark.parametrize(
+    "name", ["pk", "key", "uid", "order_key", "id_customer", "CustomerKey", "column0"]
+)
 def test_a_key_is_no_feature(name, key):
     frame = FRAME[["a", "paid"]].assign(**{name: key})
     for save in rewritten, saved_again:
