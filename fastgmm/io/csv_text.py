@@ -1,11 +1,13 @@
-"""A CSV file line by line: slow, but with the line numbers that messages need."""
+"""A CSV file record by record: slow, but with the line numbers that messages need."""
 
-import csv
+import codecs
 import io
+import re
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import islice
 from numbers import Integral
 from typing import NamedTuple
 
@@ -13,9 +15,11 @@ import pyarrow as pa
 
 from fastgmm.io.base import DataFile
 from fastgmm.io.cells import PADDING
-from fastgmm.io.paths import COMPRESSIONS
+from fastgmm.io.csv_dialect import ALIGNED, Dialect
+from fastgmm.io.paths import open_bytes
 
-ALIGNED = "  "  # as a separator: any run of spaces, except at the ends of a line
+LINE_END = re.compile(r"\r\n?|\n")
+_LINE_BREAK = re.compile(rb"[\r\n]").search
 _LIKELY_FIXES = {
     ",": ", or decimal=',' if commas are decimal marks",
     " ": f", or separator={ALIGNED!r} (two spaces) if runs of spaces align the columns",
@@ -35,11 +39,7 @@ class CsvOptions:
     def __post_init__(self) -> None:
         """Reject values that no file could have."""
         separator, skip = self.separator, self.skip_rows
-        if (
-            separator is not None
-            and separator != ALIGNED
-            and not (len(separator) == 1 and separator.isascii() and separator not in '"\r\n')
-        ):
+        if separator is not None and not re.fullmatch(r'  |[^"\r\n\x80-\U0010ffff]', separator):
             raise ValueError(
                 f"separator={separator!r} must be one ASCII character, such as ';', "
                 "or two spaces for aligned columns."
@@ -64,17 +64,17 @@ class Record(NamedTuple):
     cells: list[str]  # trimmed
 
 
-def open_bytes(file: DataFile) -> pa.NativeFile:
-    """Open the file, decompressed."""
-    return pa.input_stream(str(file.path), COMPRESSIONS.get(file.path.suffix.lower()))
-
-
 @contextmanager
-def open_lines(file: DataFile, encoding: str, skip: int = 0) -> Iterator[Iterator[str]]:
-    """Give the lines that follow the first ``skip``."""
-    with file.reading(), io.TextIOWrapper(open_bytes(file), encoding, newline="") as text:
+def open_utf8(
+    file: DataFile, encoding: str, skip: int
+) -> Iterator[tuple[io.BufferedReader, Iterator[bytes]]]:
+    """Give the file as UTF-8 after ``skip`` lines, to be read by bytes and by lines in turn."""
+    with file.reading(), open_bytes(file.path) as stored:
         try:
-            yield islice(chain([text.readline().removeprefix("\ufeff")], text), skip, None)
+            stream = io.BufferedReader(pa.transcoding_input_stream(stored, encoding, "utf-8"))
+            stream.read(3 * stream.peek().startswith(codecs.BOM_UTF8))
+            deque(islice(lines := _lines(stream), skip), maxlen=0)
+            yield stream, lines
         except UnicodeError as error:
             raise ValueError(
                 f"{file} is not {encoding} text ({error}). Pass the file's encoding=, such as "
@@ -82,34 +82,41 @@ def open_lines(file: DataFile, encoding: str, skip: int = 0) -> Iterator[Iterato
             ) from None
 
 
+def _lines(stream: io.BufferedReader) -> Iterator[bytes]:
+    """Yield lines that end in any way. Unlike a text stream, this takes no more than it yields."""
+    parts = []
+    while ahead := stream.peek():
+        parts.append(stream.read(end.end() if (end := _LINE_BREAK(ahead)) else len(ahead)))
+        if parts[-1].endswith(b"\n") or (parts[-1].endswith(b"\r") and stream.peek()[:1] != b"\n"):
+            yield b"".join(parts)
+            parts.clear()
+    if parts:
+        yield b"".join(parts)
+
+
+@contextmanager
+def open_lines(file: DataFile, encoding: str, skip: int) -> Iterator[Iterator[str]]:
+    """Give the lines that follow the first ``skip``."""
+    with open_utf8(file, encoding, skip) as (stream, _):
+        yield io.TextIOWrapper(stream, "utf-8", newline="")
+
+
 def split_records(
-    file: DataFile, lines: Iterable[str], separator: str, skipped: int, *, strict: bool = False
+    lines: Iterable[str], dialect: Dialect, skipped: int = 0, file: DataFile | None = None
 ) -> Iterator[Record]:
-    """Split lines that follow ``skipped`` others. ``strict`` looks for quotes left open."""
-    lines, last, is_aligned = iter(lines), skipped, separator == ALIGNED
-    if is_aligned:
-        lines = (text.rstrip("\r\n").strip(" ") + "\n" for text in lines)
+    """Split lines that follow ``skipped`` others. In a ``file``, an unpaired quote is an error."""
+    lines, last, separator = iter(lines), skipped, dialect.separator
     for text in lines:
         line = last = last + 1
-        if is_aligned or '"' in text:
-            reader = csv.reader(
-                chain([text], lines),
-                delimiter=separator[0],
-                skipinitialspace=is_aligned,
-                strict=strict,
-            )
-            try:
-                cells = next(reader)
-            except csv.Error as error:
-                if reader.line_num == 1 and "expected after" in str(error):
-                    continue  # text after a closing quote swallows no other row
-                raise ValueError(
-                    f"{file}, line {line}: a quote is not closed, or a cell is too long ({error})."
-                ) from None
-            last += reader.line_num - 1
+        if '"' in text or separator == ALIGNED:
+            text, is_paired = dialect.complete(text, lines)
+            if file and not is_paired:
+                raise ValueError(f"{file}, line {line}: a quote is not closed. Correct the line.")
+            last += len(LINE_END.findall(text := text.rstrip("\r\n")))
+            cells, is_padded = dialect.split(text), True
         else:  # several times quicker
             cells = text.rstrip("\r\n").split(separator)
-        is_padded = any(map(text.__contains__, PADDING.replace(separator, "")))
+            is_padded = " " in text or "\t" in text or "\xa0" in text
         yield Record(line, last, [cell.strip(PADDING) for cell in cells] if is_padded else cells)
 
 

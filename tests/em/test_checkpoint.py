@@ -61,7 +61,7 @@ def test_a_killed_fit_resumes_and_ends_with_the_same_model(tmp_path, stage, firs
     [
         lambda **more: GaussianMixture(4, solver="em", tol=1e-4, n_init=3, **more),
         lambda **more: GaussianMixture(4, tol=1e-5, n_init=3, **more),
-        lambda **more: GaussianMixtureIC([3, 4], covariance_type="diag", tol=1e-7, **more),
+        lambda **more: GaussianMixtureIC([3, 4, 9], covariance_type="diag", tol=1e-7, **more),
     ],
 )
 def test_fits_of_several_runs_resume_too(tmp_path, make):

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from fastgmm.fitting import coverage
 from numpy.testing import assert_allclose
 
 from fastgmm import GaussianMixture, GaussianMixtureIC, batches
+from fastgmm.data import coverage
 from tests.helpers import every_family, fit_quietly, punctured, start_from
 
 

@@ -105,7 +105,7 @@ def test_damage_is_refused_or_harmless(tmp_path_factory, data):
 @pytest.mark.parametrize(
     ("header", "cause"),
     [
-        ({"format": "fastgmm model", "version": 2}, "version 2, which is newer.*Upgrade"),
+        ({"format": "fastgmm model", "version": 3}, "version 3, which is newer.*Upgrade"),
         ({"format": "fastgmm checkpoint", "version": 1}, "is a fastgmm checkpoint"),
         ({"format": "fastgmm model", "version": 1, "estimator": "warmup"}, "damaged"),
     ],
