@@ -62,7 +62,7 @@ class Form:
     def pass_cost(self, n: int, k: int, d: int) -> float:
         """Return the rough number of operations in an iteration over ``n`` rows."""
         matrices = self.correlated * self.shape(k, d)[0]
-        return n * (k * (4 * d + 30) + matrices * d * d) + 4 * matrices * d**3
+        return n * (k * (4 * d + 30) + matrices * d * d) + matrices * d * d * (8 * d + 1000)
 
     def pool(self, values: np.ndarray) -> np.ndarray:
         """Sum (B, K, ...) values over the components that share a matrix, to (B, C, ...)."""

@@ -210,6 +210,11 @@ class Mixture:
         """Return half the log-determinant of each covariance, (B, C); NaN if it is singular."""
         return -np.log(diagonals(self.form.factorise(self.covariances)[0])).sum(axis=-1)
 
+    def correlation_gain(self) -> np.ndarray:
+        """Return what the correlations within components are worth, (B,), in nats per row."""
+        gains = np.log(self.variances).sum(axis=2) / 2 - self.log_volumes()
+        return (self.weights * gains).sum(axis=1)
+
     # Derived distributions.
 
     def relax(self, family: Family) -> "Mixture":

@@ -3,6 +3,8 @@
 The cost of a merge starts from Runnalls' (2007) bound on the Kullback-Leibler divergence.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from fastgmm.models.mixture import Mixture
@@ -80,11 +82,12 @@ def unpaired(pairs: np.ndarray, k: int) -> np.ndarray:
     return np.nonzero(left)[1].reshape(len(left), -1)
 
 
-def reduce(mixture: Mixture, k: int, scale: np.ndarray) -> Mixture:
+def reduce(mixture: Mixture, k: int, scale: np.ndarray, jitter: Callable[[np.ndarray], np.ndarray] = np.asarray) -> Mixture:
     """Merge each model's components until ``k`` are left."""
     while (excess := mixture.n_components - k) > 0:
         # Some merges wait, since the others change their costs.
-        pairs = cheapest_pairs(*merge_costs(mixture, scale), max(3 * excess // 4, 1))
+        partners, costs = merge_costs(mixture, scale)
+        pairs = cheapest_pairs(partners, jitter(costs), max(3 * excess // 4, 1))
         merged = mixture.pick(pairs[0]).merge(mixture.pick(pairs[1]))
         rest = mixture.pick(unpaired(pairs, mixture.n_components))
         mixture = Mixture.concatenate([rest, merged], axis=1)

@@ -12,6 +12,8 @@ from fastgmm.models.forms import DENSE, Form, diagonals
 from fastgmm.models.statistics import Statistics
 
 ROWS_FOR_A_SIZE, ROWS_FOR_VARIANCES, ROWS_PER_CORRELATED_COLUMN = 3, 8, 4
+_BEYOND_CHANCE = 2.0
+_DEPENDENT = 1e-6  # added to correlation matrices, so that dependent columns leave a determinant
 
 
 def rows_needed(form: Form, d: int) -> int:
@@ -36,32 +38,54 @@ def _shrunk_variances(
     return own + _borrowed(rows, ROWS_FOR_A_SIZE) * (typical - own)
 
 
+def _noise_shares(correlations: np.ndarray, pooled: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Return how much of the distance of (B, C) correlation matrices from the pool is chance.
+
+    By chance, n rows lower a log-determinant by about ``D + (n - D) ln(1 - D / n)``. Far more shows
+    thin directions of the component's own, which borrowing would fill in.
+    """
+    d, shares = correlations.shape[-1], np.ones(rows.shape)
+    if (known := rows > d + 1).any():
+        own, pool = (
+            np.log(diagonals(DENSE.factorise(matrices)[0])).sum(axis=-1)
+            for matrices in (correlations[known][None], pooled)
+        )
+        n, distances = rows[known] - 1, 2 * (own[0] - np.broadcast_to(pool, rows.shape)[known])
+        chance = _BEYOND_CHANCE * (d + (n - d) * np.log1p(-d / n))
+        shares[known] = (chance / np.fmax(distances, chance)) ** 3
+    return shares
+
+
 def shrink(statistics: Statistics, floors: np.ndarray) -> tuple[Statistics, np.ndarray | None]:
     """Return the statistics with shrunk scatters, and if any are, the (B, C) shares borrowed."""
     form, masses, d = statistics.form, statistics.masses, statistics.means.shape[2]
     if masses.min() >= (needed := rows_needed(form, d)) * statistics.row_weight:
         return statistics, None
-    rows, masses = masses / statistics.row_weight, masses[..., None]
-    variances = own = diagonals(statistics.scatters) / np.maximum(masses, 1e-300)
+    rows, masses, scatters = masses / statistics.row_weight, masses[..., None], statistics.scatters
+    variances = own = diagonals(scatters) / np.maximum(masses, 1e-300)
     if rows.min() < ROWS_FOR_VARIANCES:
         typical = statistics.typical_variances()[:, None]
-        variances = _shrunk_variances(
-            form.project(own[..., None])[..., 0], rows, typical, floors[:, None]
-        )
+        variances = _shrunk_variances(form.project(own[..., None])[..., 0], rows, typical, floors[:, None])
     shares = _borrowed(rows, needed)
-    if not form.correlated:
-        scatters = np.where(shares > 0, masses * variances, statistics.scatters[..., 0])[..., None]
+    if not form.correlated or d == 1:
+        scatters = np.where(shares > 0, masses * variances, diagonals(scatters))[..., None]
         return statistics._replace(scatters=scatters), shares[..., 0]
 
-    units = np.sqrt(np.maximum(masses * own, 1e-300))
-    correlations = (statistics.scatters / units[..., :, None] / units[..., None, :]).clip(-1, 1)
-    pooled = np.einsum("bc,bcij->bij", rows, correlations)[:, None]
+    # In place from here on, since wide matrices take longer to allocate than to multiply.
+    units = 1 / np.sqrt(np.maximum(masses * own, 1e-300))
+    matrices = scatters * units[..., None]
+    matrices *= units[..., None, :]
+    diagonals(matrices.clip(-1, 1, out=matrices))[...] = 1 + _DEPENDENT
     total = rows.sum(axis=1, keepdims=True)
-    pooled *= ((1 - _borrowed(total, needed)) / total[..., None])[
-        ..., None
-    ]  # the pool may be small too
-    correlations += shares[..., None] * (pooled - correlations)
-    diagonals(correlations)[...] = 1
-    correlations *= DENSE.outer(np.sqrt(masses * variances))
-    scatters = np.where(shares[..., None] > 0, correlations, statistics.scatters)
-    return statistics._replace(scatters=scatters), shares[..., 0]
+    kept = (1 - _borrowed(total, needed)) * (rows / total)[:, None]  # the pool may be small too
+    pooled = (kept @ matrices.reshape(*rows.shape, -1)).reshape(-1, 1, d, d)
+    diagonals(pooled)[...] = 1 + _DEPENDENT
+    shares *= _noise_shares(matrices, pooled, rows * (shares[..., 0] > 0))[..., None]
+    matrices -= pooled
+    matrices *= 1 - shares[..., None]
+    matrices += pooled
+    diagonals(matrices)[...] = 1
+    matrices *= DENSE.outer(np.sqrt(masses * variances))
+    matrices = (matrices + matrices.swapaxes(2, 3)) / 2
+    np.copyto(matrices, scatters, where=shares[..., None] == 0)
+    return statistics._replace(scatters=matrices), shares[..., 0]

@@ -26,7 +26,7 @@ NEGLIGIBLE_NATS = 0.005, 0.1  # per parameter: on a whole table, and on a sample
 
 # Splits.
 LOCAL_ROWS, LOCAL_VALUES = 4096, 2**21  # of a component, and of all, in which to look for cuts
-LOCAL_ITERATIONS = 3
+LOCAL_ITERATIONS = 2
 ICA_DIRECTIONS, ICA_ITERATIONS = 8, 12
 SPOT_SEEDS = 256  # the most rows of a component around which to look for a dense spot
 LEEWAY = 4  # a split is tried if it gains this part of what a merge loses
@@ -48,3 +48,10 @@ TESTED_ROWS = 2**15
 MOST_NEGLIGIBLE = 0.01
 LLOYD_ITERATIONS = 3
 PATIENCE = 1
+DAMPING = 3.0
+CORRELATED = 1.0
+SORTED_COLUMNS = 12
+LONGEST_RUN = 100
+SURVIVORS = 2
+JITTER = 0.0
+JFLOOR=1

@@ -71,13 +71,19 @@ def principal_direction(
     return direction[..., 0]
 
 
-def best_cuts(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Return the (C,) thresholds that explain most of the variance of (C, M) centred values."""
-    order, cells = values.argsort(axis=1), np.arange(len(values))
-    values, weights = values[cells[:, None], order], weights[cells[:, None], order]
-    left, sums = weights.cumsum(axis=1)[:, :-1], (weights * values).cumsum(axis=1)[:, :-1]
-    at = (np.square(sums) / np.maximum(left * (1 - left), 1e-9)).argmax(axis=1)
-    return (values[cells, at] + values[cells, at + 1]) / 2
+def best_cuts(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return which column of centred values one cut divides best, (C,), and where it does."""
+    columns, cells = np.ascontiguousarray(values.swapaxes(1, 2)), np.arange(len(values))
+    if (weights == weights[:, :1]).all():
+        ordered, shares = np.sort(columns), weights[:, None]
+    else:
+        order = columns.argsort()
+        ordered, shares = np.take_along_axis(columns, order, 2), weights[cells[:, None, None], order]
+    left, sums = shares.cumsum(axis=2)[..., :-1], (shares * ordered).cumsum(axis=2)[..., :-1]
+    explained = np.square(sums) / np.maximum(left * (1 - left), 1e-9)
+    best = (explained.max(axis=2) / (_mean(weights, np.square(values)) + 1e-6)).argmax(axis=1)
+    at = explained[cells, best].argmax(axis=1)
+    return best, (ordered[cells, best, at] + ordered[cells, best, at + 1]) / 2
 
 
 def densest_spots(

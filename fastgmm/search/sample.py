@@ -9,7 +9,7 @@ from fastgmm.data.batch import Batch
 from fastgmm.data.groups import Groups
 from fastgmm.data.source import Source
 from fastgmm.em.settings import Problem
-from fastgmm.models.mixture import Family
+from fastgmm.models.mixture import Family, Mixture
 from fastgmm.search import constants as c
 from fastgmm.search import starts
 
@@ -83,10 +83,24 @@ class Sample:
             self.points, self.odds = starts.candidates(self.rows.table, problem.coverage)
         # A proposal can win on a small sample by fitting its noise, but not on other rows.
         if not self.is_whole and size <= c.TESTED_ROWS:
-            self.test = problem.rows.over(draw_with(source, strata, 2 * size, rng))
+            batch = draw_with(source, strata, 2 * size, rng)
+            known = np.concatenate([stratum.positions for stratum in strata] or [[]])
+            self.test, self._weights, self._is_new = problem.rows.over(batch), batch.weights, ~np.isin(batch.positions, known)
+            self._limit: float | None = None
         n_tables, n, d = self.points.shape
         side_by_side = self.points.swapaxes(0, 1).reshape(n, -1)
         variances = starts.robust_variances(starts.quantiles(side_by_side)).reshape(n_tables, d)
         # No unit is below a column's step, or k-means would cut along every flag.
         self.variances = np.maximum(variances, 4 * problem.floor.variances)
         self.n_rows = np.atleast_1d(self.rows.source.model_weights / self.rows.source.row_weight)
+
+    def held_out_score(self, mixture: Mixture) -> np.ndarray:
+        """Return one model's mean log-density of the test rows.
+
+        An outlier that the sample lacks would decide it, so such rows count only down to a limit.
+        """
+        values = self.test.per_row("log_densities", mixture.densities()).astype(float)
+        if self._limit is None:
+            self._limit = np.quantile(values, 0.05) - outlier_margin(len(values), mixture.means.shape[2])
+        np.maximum(values, self._limit, out=values, where=self._is_new)
+        return np.average(values, weights=self._weights, keepdims=True)

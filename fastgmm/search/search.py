@@ -12,13 +12,13 @@ from fastgmm.em.loop import Run, run_em
 from fastgmm.em.settings import Problem, Settings
 from fastgmm.em.stopping import StoppingRule
 from fastgmm.models import reduction
-from fastgmm.models.families import surrogate
+from fastgmm.models.families import Tied, surrogate
 from fastgmm.models.mixture import Family, Mixture
 from fastgmm.models.update import Update
 from fastgmm.search import constants as c
 from fastgmm.search import starts
 from fastgmm.search.sample import Sample, sample_sizes
-from fastgmm.search.splits import Splits, find_splits
+from fastgmm.search.splits import WAYS, Splits, find_splits
 
 
 class Search:
@@ -41,13 +41,14 @@ class Search:
         whole = settings.family.form.pass_cost(problem.rows.rows_per_model, self._k, self._d)
         self.effort = c.LEAST_EFFORT * max(self._k / 20, 1) + c.EFFORT_IN_PASSES * whole
         self.effort *= (c.SCREENING_EFFORT if screening else 1) / len(self._tables) ** 0.5
-        self._may_stand_in = not screening
+        self._is_screening = screening
+        self._spent = 0.0
         self._use(sample)
 
     # The loop.
 
     def _use(self, sample: Sample) -> None:
-        self.sample, self._spent = sample, 0.0
+        self.sample = sample
         self.scale = starts.as_scale(self.family.form.project(sample.variances[..., None])[..., 0])
         self.scale = np.broadcast_to(self.scale, sample.variances.shape)
         self.scores, self.likelihoods = np.full((2, len(self._tables)), -math.inf)
@@ -70,28 +71,33 @@ class Search:
 
     def _em(self, start: Mixture, owners: np.ndarray, rule: StoppingRule) -> Run:
         rows, update = self.sample.rows.select(owners), self._update().select(owners)
-        run = run_em(rows, start.relax(self.family), update, rule, self.problem.monitor)
+        start = start.relax(self.family).copy()
+        self.problem.floor.select(owners).impose(start)  # a merge of outliers can be singular
+        run = run_em(rows, start, update, rule, self.problem.monitor)
         self._spent += self._cost(start.n_components) * run.n_iter.sum() / len(np.unique(owners))
         return run
 
     def _score(self, mixture: Mixture, owners: np.ndarray) -> np.ndarray:
-        test = self.sample.test.select(owners)
-        return test.likelihood(mixture.densities())[0] / test.source.model_weights
+        if self.sample.test is self.sample.rows:
+            rows = self.sample.rows.select(owners)
+            return rows.likelihood(mixture.densities())[0] / rows.source.model_weights
+        return self.sample.held_out_score(mixture)
 
     def offer(self, proposals: Mixture, tables: np.ndarray | None = None) -> np.ndarray:
         """Run EM from as many proposals for each table, and say which tables kept one."""
         tables = self._tables if tables is None else tables
         count, negligible = len(proposals) // len(tables), self._negligible[tables]
-        rule = StoppingRule(c.LONG_RUN, negligible, target=self.likelihoods[tables])
-        if count > 1:  # only the leader goes on
+        for max_iter in c.SHORT_RUN, max(self._affordable(20, c.LONGEST_RUN), c.LONG_RUN):
             owners = tables.repeat(count)
-            short = StoppingRule(
-                c.SHORT_RUN, negligible.repeat(count), target=self.likelihoods[owners]
-            )
-            run = self._em(proposals, owners, short)
-            leaders = run.likelihoods.reshape(-1, count).argmax(axis=1)
-            proposals = run.mixture.select(leaders + count * np.arange(len(tables)))
-        run = self._em(proposals, tables, rule)
+            rule = StoppingRule(max_iter, negligible.repeat(count), target=self.likelihoods[owners])
+            run = self._em(proposals, owners, rule)
+            # The leaders go on, since some are slow starters.
+            ranks = np.argsort(-run.likelihoods.reshape(-1, count)) + count * np.arange(len(tables))[:, None]
+            if run.converged.all():
+                break
+            count = -(-count // c.SURVIVORS)
+            proposals = run.mixture.select(ranks[:, :count].ravel())
+        run = run.select(ranks[:, 0])
         scores = self._score(run.mixture, tables)
         gains = scores - np.maximum(self.scores[tables], -1e300)
         is_first = np.isneginf(self.scores[tables])
@@ -111,7 +117,7 @@ class Search:
     def start(self) -> None:
         """Offer k-means partitions, rougher ones for variety, and one from ``init_params``."""
         sample, k, rng, coverage = self.sample, self._k, self._rng, self.problem.coverage
-        if self._may_stand_in and self._is_too_small():
+        if not self._is_screening and self._is_too_small():
             self.family = surrogate(self.family)
         count = self._affordable(4 * c.LONG_RUN, c.MOST_STARTS) if k > 1 else 1
         owners = self._tables.repeat(count)
@@ -138,21 +144,47 @@ class Search:
             )
             proposals = Mixture.concatenate([proposals, self._update()(own).mixture])
         self.offer(proposals)
+        if k > 1:
+            self._start_whitened()
+
+    def _start_whitened(self) -> None:
+        """Where columns are correlated within components, k-means cuts along their common factors.
+
+        So offer starts from rows without those, refined as tied models, which cannot overfit.
+        """
+        sample, best, k = self.sample, self.best, self._k
+        overfit = best.n_parameters / sample.n_rows
+        if not len(tables := np.flatnonzero(best.correlation_gain() > c.CORRELATED + overfit)):
+            return
+        count = max(self._affordable(4 * c.LONG_RUN, c.MOST_STARTS // 2), 2)
+        owners, odds = tables.repeat(count), None if sample.odds is None else sample.odds[tables]
+        seeds = starts.spread_seeds(sample.points[tables], odds, k, self.scale[tables], count, self._rng)
+        rows, update = sample.rows.select(owners), self._update(Tied).select(owners)
+        overall = best.as_statistics(best.weights * sample.n_rows[:, None], 1.0).joined().select(owners)
+        statistics = starts.whitened_kmeans(rows, seeds, update(overall._replace(form=Tied.form)).mixture.covariances)
+        rule = StoppingRule(c.LONG_RUN // 2, self._negligible[owners] / k)
+        run = run_em(rows, update(statistics).mixture, update, rule, self.problem.monitor)
+        leaders = run.likelihoods.reshape(-1, count).argmax(axis=1) + count * np.arange(len(tables))
+        self.offer(run.mixture.select(leaders), tables)
 
     def splits(self, tables: np.ndarray) -> Splits:
         """Return the splits of some tables' best models."""
         rows, update = self.sample.rows.select(tables), self._update().select(tables)
-        self._spent += c.LOCAL_ITERATIONS * 5 * self._cost(2)
-        found = find_splits(rows, self.best.select(tables), update, self.scale[tables], self._rng)
-        return found
+        form, k = self.family.form, self._k
+        cost = len(WAYS) * k * form.pass_cost(rows.rows_per_model // k, 2, self._d)
+        iterations = int(np.clip(self.effort / (4 * cost) - 2, 0, c.LOCAL_ITERATIONS))
+        self._spent += (iterations + 2) * cost
+        return find_splits(rows, self.best.select(tables), update, self.scale[tables], iterations, self._rng)
 
-    def improve(self) -> bool:
+    def improve(self, afresh: bool = True) -> bool:
         """Split and merge while that gains and the effort lasts, and say whether it did."""
+        self._spent *= not afresh
         tables, improved = self._tables if self._k > 1 else self._tables[:0], False
-        self._spent = 0.0
-        while len(tables) and self._may_go_on():
+        while len(tables):
             tables = self._move(tables)
             improved |= len(tables) > 0
+            if not self._may_go_on():
+                break
         return improved
 
     def _move(self, tables: np.ndarray) -> np.ndarray:
@@ -167,7 +199,7 @@ class Search:
             worthwhile.max(),
         )
         appeal[np.isneginf(splits.gains)] = -np.inf
-        for attempt in range(k.bit_length() + c.PATIENCE):
+        for attempt in range(1 if self._is_screening else k.bit_length() + c.PATIENCE):
             if not len(waiting) or (attempt and not self._may_go_on()):
                 break
             models = waiting.repeat(self._affordable(20 * c.LONG_RUN, c.MOST_VARIANTS))
@@ -178,8 +210,9 @@ class Search:
             # Only one of the new components may have anything to find, and it starts slowly.
             rule = StoppingRule(c.SHORT_RUN, self._negligible[owners] / k)
             larger = self._em(larger, owners, rule).mixture
+            spread = c.JITTER * min(attempt, 2)
             has_gained = self.offer(
-                reduction.reduce(larger, k, self.scale[owners]), tables[waiting]
+                reduction.reduce(larger, k, self.scale[owners], lambda costs: (costs + c.JFLOOR*self._negligible[owners, None, None]) * self._rng.lognormal(0, spread, costs.shape)), tables[waiting]
             )
             gained += tables[waiting[has_gained]].tolist()
             waiting, count = waiting[~has_gained], max(count // 2, 1)
@@ -203,8 +236,8 @@ class Search:
             if self._score(own, self._tables) > self._score(simple, self._tables):
                 self.family = self.settings.family
 
-    def move_to(self, sample: Sample) -> None:
-        """Refine the best model on other rows."""
+    def move_to(self, sample: Sample) -> bool:
+        """Refine the best model on other rows, and say whether that gained more than overfit."""
         best, family = self.best, self.settings.family
         self._use(sample)
         if self.family is not family and not self._is_too_small():
@@ -215,7 +248,9 @@ class Search:
                 for f in (self.family, family)
             )
             self._choose_family(*(estimate.mixture for estimate in once))
+        before = sample.rows.likelihood(best.densities())[0] / sample.rows.source.total_weight
         self.offer(best)
+        return bool(self.likelihoods - before > 2 * best.n_parameters / sample.n_rows)
 
     def overlaps(self) -> bool:
         """Say whether rows are often in doubt between the best model's components."""

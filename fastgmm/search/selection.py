@@ -7,6 +7,7 @@ beaten are then fitted just as they would be alone, and the best of these wins.
 import copy
 import math
 from collections.abc import Callable, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -107,6 +108,21 @@ def _best_first(candidates: list[Candidate], refine: Callable[[Candidate], None]
             done += [candidate] * (candidate.status != "failed")
 
 
+def _push_frontier(candidates: list[Candidate]) -> None:
+    """In each family, search at one size beyond the best for as long as that becomes the best.
+
+    Starts alone can miss what one more component would find, and by any margin.
+    """
+    for _, own in groupby(candidates, lambda each: each.family):
+        ascending, done = sorted(own, key=lambda each: each.k), set()
+        while True:
+            at = min(range(len(ascending)), key=lambda i: ascending[i].expected_loss)
+            if not (waiting := [each for each in ascending[at : at + 2] if each not in done]):
+                break
+            waiting[-1].improve()
+            done.add(waiting[-1])
+
+
 def _share_and_measure(candidates: list[Candidate]) -> None:
     """Offer each candidate the next larger one of its family, merged down, and measure all."""
     for larger, candidate in zip([None, *candidates], candidates, strict=False):
@@ -135,6 +151,8 @@ def _narrow(
             for candidate in running:
                 candidate.search.move_to(sample)
             _share_and_measure(running)
+        if strata and not cuts:
+            _push_frontier(running)
         if not cuts:
             _best_first(running, Candidate.improve)
         losses = {each: each.expected_loss for each in running}
@@ -175,6 +193,7 @@ def select(
     for candidate in running:
         candidate.search.start()
     _share_and_measure(running)
+    _push_frontier(running)
 
     if sample.is_whole:
         _best_first(running, lambda candidate: candidate.finish(seed))

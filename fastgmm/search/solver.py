@@ -30,7 +30,7 @@ def scan_for_outliers(found: Search, size: int = 0) -> tuple[Mixture, Statistics
     They lie beyond any normal tail, or may belong to components that have few rows in the sample.
     """
     source, start = found.problem.source, found.best.relax(found.settings.family)
-    limit = float(found.scores[0]) - outlier_margin(source.n_weighted, source.n_features)
+    limit = float(found.likelihoods[0]) - outlier_margin(source.n_weighted, source.n_features)
     scan = OutlierScan(c.OUTLIERS, math.inf if found.has_light_components(size) else limit)
     return start, *found.problem.rows.e_step_and_scan(start.densities(), scan)
 
@@ -58,11 +58,11 @@ def fit_by_search(problem: Problem, settings: Settings, rng: np.random.Generator
     reduction = _variance_reduction(found)
     for scans in range(c.SCANS + 1):
         start, first, outliers = scan_for_outliers(found)
-        if outliers is None or scans == c.SCANS or problem.monitor.stopped:
+        if outliers is None or scans == c.SCANS or problem.monitor.stopped or (scans and not found._may_go_on()):
             break
         strata = *found.sample.strata, outliers  # earlier ones stay, or lose their components
-        found.move_to(Sample(problem, found.sample.size, rng, strata))
-        if not found.improve():
+        has_moved = found.move_to(Sample(problem, found.sample.size, rng, strata))
+        if not (found.improve(afresh=not scans) or has_moved):
             break
     return finish(problem, settings, start, first=first, reduction=reduction)
 

@@ -80,9 +80,10 @@ class Cells:
         return (rows @ matrices).astype(np.float32), matrices
 
     def cut(self, normals: np.ndarray) -> Densities:
-        """Return the best cut across each of (C, D) directions in the standard rows."""
+        """Return the best cut across any of (C, D, R) directions in the standard rows."""
         rows, weights = self.standard
-        thresholds = directions.best_cuts((rows @ normals[..., None])[..., 0], weights)[:, None]
+        best, thresholds = directions.best_cuts(rows @ normals, weights)
+        normals, thresholds = normals[np.arange(len(rows)), :, best], thresholds[:, None]
         # A plane is the border between two points that mirror each other in it.
         lengths = np.sqrt(np.square(normals).sum(axis=1, keepdims=True)) + 1e-300
         steps = (thresholds / lengths + np.array([-1, 1]))[..., None] * (normals / lengths)[:, None]
@@ -90,28 +91,27 @@ class Cells:
         return Densities.nearest_mean(self.parents.form, means, self.spreads)
 
 
-def least_gaussian(cells: Cells) -> Densities:
-    """Cut across the column or the direction that is most like two points, in any units."""
-    (rows, weights), (white, whitening) = cells.standard, cells.white
-    scores = directions.unimodality(white if whitening is None else rows, weights)
-    normals = np.zeros(scores.shape)
-    normals[np.arange(len(rows)), scores.argmin(axis=1)] = 1
-    if whitening is not None and rows.shape[2] > 1:
-        found = directions.independent_directions(white, weights, cells.rng)
-        oblique = directions.unimodality(white @ found, weights)
-        best = found[np.arange(len(rows)), :, oblique.argmin(axis=1), None]
-        is_better = oblique.min(axis=1) < scores.min(axis=1)
-        normals[is_better] = (whitening @ best)[is_better, :, 0]
-    return cells.cut(normals)
+def telling_column(cells: Cells) -> Densities:
+    """Cut the column that one cut divides best, which does not depend on units."""
+    rows, weights = cells.standard
+    columns = directions.unimodality(rows, weights).argsort(axis=1)[:, None, : c.SORTED_COLUMNS]
+    return cells.cut(1.0 * (np.arange(rows.shape[2])[:, None] == columns))
+
+
+def telling_direction(cells: Cells) -> Densities | None:
+    """Cut across a direction in which the rows are least Gaussian."""
+    white, whitening = cells.white
+    if whitening is None or white.shape[2] == 1:
+        return None
+    return cells.cut(whitening @ directions.independent_directions(white, cells.standard[1], cells.rng))
 
 
 def principal_axis(cells: Cells) -> Densities:
     """Cut across a long axis, as k-means would."""
     (rows, weights), ratios = cells.standard, cells.spreads / cells.scale
     ratios /= ratios.max(axis=1, keepdims=True)
-    return cells.cut(
-        ratios * directions.principal_direction(rows * ratios[:, None], weights, cells.rng)
-    )
+    axes = ratios * directions.principal_direction(rows * ratios[:, None], weights, cells.rng)
+    return cells.cut(axes[..., None])
 
 
 def core_and_tails(cells: Cells) -> Densities:
@@ -154,7 +154,8 @@ def point_mass(cells: Cells) -> Densities | None:
 
 
 WAYS: list[Callable[[Cells], Densities | None]] = [
-    least_gaussian,
+    telling_column,
+    telling_direction,
     principal_axis,
     core_and_tails,
     farthest_row,
@@ -216,7 +217,7 @@ def _sort_by_component(rows: Engine, mixture: Mixture, rng: np.random.Generator)
 
 
 def find_splits(
-    rows: Engine, mixture: Mixture, update: Update, scale: np.ndarray, rng: np.random.Generator
+    rows: Engine, mixture: Mixture, update: Update, scale: np.ndarray, iterations: int, rng: np.random.Generator
 ) -> Splits:
     """Try every way of splitting every component of G models, whose units are the (G, D) scale."""
     (n_models, k), everything = mixture.weights.shape, _sort_by_component(rows, mixture, rng)
@@ -234,9 +235,8 @@ def find_splits(
     tries, update = cells.rows.select(each), cells.update.select(each)
     first = tries.e_step(Densities.concatenate(ways), hard=True)
     pairs = update(first, cells.parents.pick(np.zeros((1, 2), np.intp), each[:, None])).mixture
-    pairs = run_em(
-        tries, pairs, update, StoppingRule(c.LOCAL_ITERATIONS - 1, 0.0, False, False)
-    ).mixture
+    if iterations:
+        pairs = run_em(tries, pairs, update, StoppingRule(iterations, 0.0, False, False)).mixture
     after = tries.likelihood(pairs.densities())[0].reshape(len(ways), -1).T
     weights = groups.row_weights(0, groups.n_rows)[groups.positions()]
     before = np.bincount(groups.owners(), weights * cells.log_densities[groups.positions()])

@@ -11,7 +11,8 @@ from fastgmm.data.table import Table
 from fastgmm.engine.engine import Engine
 from fastgmm.kernels.cpu.seeding import kmeans_plus_plus
 from fastgmm.models.densities import Densities
-from fastgmm.models.forms import DIAGONAL, Form, diagonals
+from fastgmm.models.forms import DIAGONAL, POOLED, Form, diagonals
+from fastgmm.search import constants as c
 from fastgmm.models.statistics import Statistics
 
 METHODS = ("kmeans", "k-means++", "random", "random_from_data")
@@ -105,6 +106,19 @@ def kmeans(
         if np.square(shifts).sum() <= tolerance * len(seeds):
             break
     return densities.means
+
+
+def whitened_kmeans(rows: Engine, seeds: np.ndarray, overall: np.ndarray) -> Statistics:
+    """Run k-means from (B, K, D) seeds, where rows of (B, 1, D, D) covariances are uncorrelated."""
+    # In many columns, whitened noise drowns the clusters, so every other run plays it down.
+    unexplained = 1 / np.square(POOLED.factorise(overall)[0]).sum(axis=2)
+    damping = c.DAMPING * (np.arange(len(seeds)) % 2 == 0)[:, None, None]
+    factors = POOLED.factorise(overall + POOLED.from_variances(damping * unexplained))[0]
+    densities = Densities(POOLED, np.zeros(seeds.shape[:2]), seeds, factors)
+    for _ in range(2 * c.LLOYD_ITERATIONS):
+        statistics = rows.e_step(densities, hard=True)
+        densities = densities._replace(means=statistics.means)
+    return statistics
 
 
 def partition(
