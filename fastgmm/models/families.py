@@ -59,6 +59,11 @@ def unconstrained(family: Family) -> Family:
     return Full if family.form.correlated else Diag
 
 
+def equivalent(family: Family, d: int) -> Family:
+    """Return the simplest family that is the same as this one in ``d`` columns."""
+    return Diag if d == 1 and family in (Full, Spherical) else family
+
+
 def surrogate(family: Family) -> Family:
     """Return the family that may stand in for this one on a small sample."""
     return Diag if family.form is forms.DENSE else family

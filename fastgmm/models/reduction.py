@@ -82,7 +82,12 @@ def unpaired(pairs: np.ndarray, k: int) -> np.ndarray:
     return np.nonzero(left)[1].reshape(len(left), -1)
 
 
-def reduce(mixture: Mixture, k: int, scale: np.ndarray, jitter: Callable[[np.ndarray], np.ndarray] = np.asarray) -> Mixture:
+def reduce(
+    mixture: Mixture,
+    k: int,
+    scale: np.ndarray,
+    jitter: Callable[[np.ndarray], np.ndarray] = np.asarray,
+) -> Mixture:
     """Merge each model's components until ``k`` are left."""
     while (excess := mixture.n_components - k) > 0:
         # Some merges wait, since the others change their costs.

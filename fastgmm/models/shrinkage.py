@@ -65,7 +65,9 @@ def shrink(statistics: Statistics, floors: np.ndarray) -> tuple[Statistics, np.n
     variances = own = diagonals(scatters) / np.maximum(masses, 1e-300)
     if rows.min() < ROWS_FOR_VARIANCES:
         typical = statistics.typical_variances()[:, None]
-        variances = _shrunk_variances(form.project(own[..., None])[..., 0], rows, typical, floors[:, None])
+        variances = _shrunk_variances(
+            form.project(own[..., None])[..., 0], rows, typical, floors[:, None]
+        )
     shares = _borrowed(rows, needed)
     if not form.correlated or d == 1:
         scatters = np.where(shares > 0, masses * variances, diagonals(scatters))[..., None]

@@ -20,7 +20,7 @@ SCANS = 3  # for outliers, each after the last one changed the model
 LEAST_EFFORT = 5e9  # operations, for up to 20 components
 EFFORT_IN_PASSES = 10  # over all rows, on top of that
 MOST_STARTS = 10
-MOST_VARIANTS = 4  # of a move, in one batch
+MOST_VARIANTS = 6  # of a move, in one batch
 SHORT_RUN, LONG_RUN = 8, 30  # iterations for every proposal, and more for the leader
 NEGLIGIBLE_NATS = 0.005, 0.1  # per parameter: on a whole table, and on a sample
 
@@ -29,7 +29,7 @@ LOCAL_ROWS, LOCAL_VALUES = 4096, 2**21  # of a component, and of all, in which t
 LOCAL_ITERATIONS = 2
 ICA_DIRECTIONS, ICA_ITERATIONS = 8, 12
 SPOT_SEEDS = 256  # the most rows of a component around which to look for a dense spot
-LEEWAY = 4  # a split is tried if it gains this part of what a merge loses
+LEEWAY = 10  # a split is tried if it gains this part of what a merge loses
 
 # Choosing K.
 OVERFIT = 0.5, 2.0  # nats a parameter: a regular model's, and the most that a spare component's is
@@ -53,5 +53,5 @@ CORRELATED = 1.0
 SORTED_COLUMNS = 12
 LONGEST_RUN = 100
 SURVIVORS = 2
-JITTER = 0.0
-JFLOOR=1
+JITTER = 1.0
+JFLOOR = 1

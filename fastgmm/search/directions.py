@@ -78,7 +78,10 @@ def best_cuts(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.n
         ordered, shares = np.sort(columns), weights[:, None]
     else:
         order = columns.argsort()
-        ordered, shares = np.take_along_axis(columns, order, 2), weights[cells[:, None, None], order]
+        ordered, shares = (
+            np.take_along_axis(columns, order, 2),
+            weights[cells[:, None, None], order],
+        )
     left, sums = shares.cumsum(axis=2)[..., :-1], (shares * ordered).cumsum(axis=2)[..., :-1]
     explained = np.square(sums) / np.maximum(left * (1 - left), 1e-9)
     best = (explained.max(axis=2) / (_mean(weights, np.square(values)) + 1e-6)).argmax(axis=1)

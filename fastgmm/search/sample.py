@@ -85,7 +85,11 @@ class Sample:
         if not self.is_whole and size <= c.TESTED_ROWS:
             batch = draw_with(source, strata, 2 * size, rng)
             known = np.concatenate([stratum.positions for stratum in strata] or [[]])
-            self.test, self._weights, self._is_new = problem.rows.over(batch), batch.weights, ~np.isin(batch.positions, known)
+            self.test, self._weights, self._is_new = (
+                problem.rows.over(batch),
+                batch.weights,
+                ~np.isin(batch.positions, known),
+            )
             self._limit: float | None = None
         n_tables, n, d = self.points.shape
         side_by_side = self.points.swapaxes(0, 1).reshape(n, -1)
@@ -101,6 +105,8 @@ class Sample:
         """
         values = self.test.per_row("log_densities", mixture.densities()).astype(float)
         if self._limit is None:
-            self._limit = np.quantile(values, 0.05) - outlier_margin(len(values), mixture.means.shape[2])
+            self._limit = np.quantile(values, 0.05) - outlier_margin(
+                len(values), mixture.means.shape[2]
+            )
         np.maximum(values, self._limit, out=values, where=self._is_new)
         return np.average(values, weights=self._weights, keepdims=True)

@@ -12,7 +12,7 @@ from fastgmm.em.loop import Run, run_em
 from fastgmm.em.settings import Problem, Settings
 from fastgmm.em.stopping import StoppingRule
 from fastgmm.models import reduction
-from fastgmm.models.families import Tied, surrogate
+from fastgmm.models.families import Tied, equivalent, surrogate
 from fastgmm.models.mixture import Family, Mixture
 from fastgmm.models.update import Update
 from fastgmm.search import constants as c
@@ -35,10 +35,11 @@ class Search:
         screening: bool = False,
     ) -> None:
         self.problem, self.settings, self._rng = problem, settings, rng
-        self.family: Family = settings.family  # or its surrogate, while the samples are small
+        self._own = equivalent(settings.family, problem.source.n_features)
+        self.family: Family = self._own  # or its surrogate, while the samples are small
         self._k, self._d = settings.n_components, problem.source.n_features
         self._tables = np.arange(len(sample.points))
-        whole = settings.family.form.pass_cost(problem.rows.rows_per_model, self._k, self._d)
+        whole = self._own.form.pass_cost(problem.rows.rows_per_model, self._k, self._d)
         self.effort = c.LEAST_EFFORT * max(self._k / 20, 1) + c.EFFORT_IN_PASSES * whole
         self.effort *= (c.SCREENING_EFFORT if screening else 1) / len(self._tables) ** 0.5
         self._is_screening = screening
@@ -92,7 +93,10 @@ class Search:
             rule = StoppingRule(max_iter, negligible.repeat(count), target=self.likelihoods[owners])
             run = self._em(proposals, owners, rule)
             # The leaders go on, since some are slow starters.
-            ranks = np.argsort(-run.likelihoods.reshape(-1, count)) + count * np.arange(len(tables))[:, None]
+            ranks = (
+                np.argsort(-run.likelihoods.reshape(-1, count))
+                + count * np.arange(len(tables))[:, None]
+            )
             if run.converged.all():
                 break
             count = -(-count // c.SURVIVORS)
@@ -131,10 +135,8 @@ class Search:
             statistics = starts.partition(rows, family.form, means[chosen], scale, coverage)
             return self._update(family).select(owners[chosen])(statistics).mixture
 
-        if self.family is not self.settings.family:
-            self._choose_family(
-                *(partition(f, self._tables) for f in (self.family, self.settings.family))
-            )
+        if self.family is not self._own:
+            self._choose_family(*(partition(f, self._tables) for f in (self.family, self._own)))
             count = min(count, self._affordable(4 * c.LONG_RUN, c.MOST_STARTS))
         proposals = partition(self.family, np.arange(count * len(self._tables)))
         if (method := self.settings.init_params) != "kmeans":
@@ -158,10 +160,16 @@ class Search:
             return
         count = max(self._affordable(4 * c.LONG_RUN, c.MOST_STARTS // 2), 2)
         owners, odds = tables.repeat(count), None if sample.odds is None else sample.odds[tables]
-        seeds = starts.spread_seeds(sample.points[tables], odds, k, self.scale[tables], count, self._rng)
+        seeds = starts.spread_seeds(
+            sample.points[tables], odds, k, self.scale[tables], count, self._rng
+        )
         rows, update = sample.rows.select(owners), self._update(Tied).select(owners)
-        overall = best.as_statistics(best.weights * sample.n_rows[:, None], 1.0).joined().select(owners)
-        statistics = starts.whitened_kmeans(rows, seeds, update(overall._replace(form=Tied.form)).mixture.covariances)
+        overall = (
+            best.as_statistics(best.weights * sample.n_rows[:, None], 1.0).joined().select(owners)
+        )
+        statistics = starts.whitened_kmeans(
+            rows, seeds, update(overall._replace(form=Tied.form)).mixture.covariances
+        )
         rule = StoppingRule(c.LONG_RUN // 2, self._negligible[owners] / k)
         run = run_em(rows, update(statistics).mixture, update, rule, self.problem.monitor)
         leaders = run.likelihoods.reshape(-1, count).argmax(axis=1) + count * np.arange(len(tables))
@@ -174,7 +182,9 @@ class Search:
         cost = len(WAYS) * k * form.pass_cost(rows.rows_per_model // k, 2, self._d)
         iterations = int(np.clip(self.effort / (4 * cost) - 2, 0, c.LOCAL_ITERATIONS))
         self._spent += (iterations + 2) * cost
-        return find_splits(rows, self.best.select(tables), update, self.scale[tables], iterations, self._rng)
+        return find_splits(
+            rows, self.best.select(tables), update, self.scale[tables], iterations, self._rng
+        )
 
     def improve(self, afresh: bool = True) -> bool:
         """Split and merge while that gains and the effort lasts, and say whether it did."""
@@ -212,7 +222,16 @@ class Search:
             larger = self._em(larger, owners, rule).mixture
             spread = c.JITTER * min(attempt, 2)
             has_gained = self.offer(
-                reduction.reduce(larger, k, self.scale[owners], lambda costs: (costs + c.JFLOOR*self._negligible[owners, None, None]) * self._rng.lognormal(0, spread, costs.shape)), tables[waiting]
+                reduction.reduce(
+                    larger,
+                    k,
+                    self.scale[owners],
+                    lambda costs: (
+                        (costs + c.JFLOOR * self._negligible[owners, None, None])
+                        * self._rng.lognormal(0, spread, costs.shape)
+                    ),
+                ),
+                tables[waiting],
             )
             gained += tables[waiting[has_gained]].tolist()
             waiting, count = waiting[~has_gained], max(count // 2, 1)
@@ -227,18 +246,18 @@ class Search:
     # Samples.
 
     def _is_too_small(self) -> bool:
-        needed = c.ROWS_PER_PARAMETER * self.settings.family.count_parameters(self._k, self._d)
+        needed = c.ROWS_PER_PARAMETER * self._own.count_parameters(self._k, self._d)
         return not self.sample.is_whole and self.sample.size < needed
 
     def _choose_family(self, simple: Mixture, own: Mixture) -> None:
         """Keep the surrogate only while it predicts other rows better than the family does."""
         if self.sample.test is not self.sample.rows:
             if self._score(own, self._tables) > self._score(simple, self._tables):
-                self.family = self.settings.family
+                self.family = self._own
 
     def move_to(self, sample: Sample) -> bool:
         """Refine the best model on other rows, and say whether that gained more than overfit."""
-        best, family = self.best, self.settings.family
+        best, family = self.best, self._own
         self._use(sample)
         if self.family is not family and not self._is_too_small():
             self.family = family

@@ -7,7 +7,7 @@ beaten are then fitted just as they would be alone, and the best of these wins.
 import copy
 import math
 from collections.abc import Callable, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -214,4 +214,7 @@ def select(
         )
     winner = min(finished, key=lambda each: (round(each.value(criterion), 6), each.n_parameters))
     _estimate_dropped(cuts, winner)
+    for larger, smaller in reversed(list(pairwise(running))):  # a full search would get this far
+        if larger.status == "dropped" and larger.family is smaller.family:
+            larger.likelihood = max(larger.likelihood, smaller.likelihood)
     return candidates, winner

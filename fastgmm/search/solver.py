@@ -54,11 +54,16 @@ def fit_by_search(problem: Problem, settings: Settings, rng: np.random.Generator
     """Search, look among all rows for clusters too rare to be in a sample, and finish."""
     found = search(problem, settings, rng)
     if found.sample.is_whole:
-        return finish(problem, settings, found.best)
+        return finish(problem, settings, found.best.relax(settings.family))
     reduction = _variance_reduction(found)
     for scans in range(c.SCANS + 1):
         start, first, outliers = scan_for_outliers(found)
-        if outliers is None or scans == c.SCANS or problem.monitor.stopped or (scans and not found._may_go_on()):
+        if (
+            outliers is None
+            or scans == c.SCANS
+            or problem.monitor.stopped
+            or (scans and not found._may_go_on())
+        ):
             break
         strata = *found.sample.strata, outliers  # earlier ones stay, or lose their components
         has_moved = found.move_to(Sample(problem, found.sample.size, rng, strata))

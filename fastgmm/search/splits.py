@@ -103,7 +103,9 @@ def telling_direction(cells: Cells) -> Densities | None:
     white, whitening = cells.white
     if whitening is None or white.shape[2] == 1:
         return None
-    return cells.cut(whitening @ directions.independent_directions(white, cells.standard[1], cells.rng))
+    return cells.cut(
+        whitening @ directions.independent_directions(white, cells.standard[1], cells.rng)
+    )
 
 
 def principal_axis(cells: Cells) -> Densities:
@@ -217,7 +219,12 @@ def _sort_by_component(rows: Engine, mixture: Mixture, rng: np.random.Generator)
 
 
 def find_splits(
-    rows: Engine, mixture: Mixture, update: Update, scale: np.ndarray, iterations: int, rng: np.random.Generator
+    rows: Engine,
+    mixture: Mixture,
+    update: Update,
+    scale: np.ndarray,
+    iterations: int,
+    rng: np.random.Generator,
 ) -> Splits:
     """Try every way of splitting every component of G models, whose units are the (G, D) scale."""
     (n_models, k), everything = mixture.weights.shape, _sort_by_component(rows, mixture, rng)

@@ -138,4 +138,4 @@ def _fit_summary(
     settings = settings._replace(
         max_iter=min(max(settings.max_iter, 1), c.LONG_RUN), automatic=True
     )
-    return finish(problem, settings, aligned(found.best, model)).one()
+    return finish(problem, settings, aligned(found.best.relax(settings.family), model)).one()
