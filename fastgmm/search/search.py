@@ -5,6 +5,7 @@ more batch axis, so `fit_groups` searches as `fit` does.
 """
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -42,6 +43,7 @@ class Search:
         whole = self._own.form.pass_cost(problem.rows.rows_per_model, self._k, self._d)
         self.effort = c.LEAST_EFFORT * max(self._k / 20, 1) + c.EFFORT_IN_PASSES * whole
         self.effort *= (c.SCREENING_EFFORT if screening else 1) / len(self._tables) ** 0.5
+        self._most_negligible = c.MOST_NEGLIGIBLE * (1 + self._d / 100)
         self._is_screening = screening
         self._spent = 0.0
         self._use(sample)
@@ -64,7 +66,7 @@ class Search:
         nats = c.NEGLIGIBLE_NATS[not self.sample.is_whole]
         return np.minimum(
             nats * self.family.count_parameters(self._k, self._d) / self.sample.n_rows,
-            c.MOST_NEGLIGIBLE * (1 + self._d / 100),
+            self._most_negligible,
         )
 
     def _cost(self, k: int) -> float:
@@ -99,7 +101,7 @@ class Search:
             )
             if run.converged.all():
                 break
-            count = -(-count // c.SURVIVORS)
+            count = -(-count // 2)
             proposals = run.mixture.select(ranks[:, :count].ravel())
         run = run.select(ranks[:, 0])
         scores = self._score(run.mixture, tables)
@@ -121,7 +123,7 @@ class Search:
     def start(self) -> None:
         """Offer k-means partitions, rougher ones for variety, and one from ``init_params``."""
         sample, k, rng, coverage = self.sample, self._k, self._rng, self.problem.coverage
-        if not self._is_screening and self._is_too_small():
+        if not self._is_screening and self.needs_more_rows():
             self.family = surrogate(self.family)
         count = self._affordable(4 * c.LONG_RUN, c.MOST_STARTS) if k > 1 else 1
         owners = self._tables.repeat(count)
@@ -191,9 +193,12 @@ class Search:
         self._spent *= not afresh
         tables, improved = self._tables if self._k > 1 else self._tables[:0], False
         while len(tables):
-            tables = self._move(tables)
+            before, tables = self.scores.sum(), self._move(tables)
             improved |= len(tables) > 0
-            if not self._may_go_on():
+            is_clear = self.scores.sum() - before > c.CLEAR_GAIN * self._most_negligible * len(
+                self._tables
+            )
+            if not self.may_go_on(c.OVERTIME if is_clear else 1):
                 break
         return improved
 
@@ -204,13 +209,11 @@ class Search:
         gains = -np.sort(-splits.gains.max(axis=2))
         worthwhile = np.count_nonzero(c.LEEWAY * gains > costs, axis=1)
         waiting, gained = np.flatnonzero(worthwhile), []
-        appeal, count = (
-            np.log(np.maximum(splits.gains, 1e-3 * self._negligible[tables, None, None])),
-            worthwhile.max(),
-        )
+        count, least = worthwhile.max(), 1e-3 * self._negligible[tables, None, None]
+        appeal = np.log(np.maximum(splits.gains, least))
         appeal[np.isneginf(splits.gains)] = -np.inf
-        for attempt in range(1 if self._is_screening else k.bit_length() + c.PATIENCE):
-            if not len(waiting) or (attempt and not self._may_go_on()):
+        for attempt in range(1 if self._is_screening else k.bit_length() + 1):
+            if not len(waiting) or (attempt and not self.may_go_on()):
                 break
             models = waiting.repeat(self._affordable(20 * c.LONG_RUN, c.MOST_VARIANTS))
             owners, noise = tables[models], self._rng.gumbel(size=(len(models), *appeal.shape[1:]))
@@ -220,32 +223,29 @@ class Search:
             # Only one of the new components may have anything to find, and it starts slowly.
             rule = StoppingRule(c.SHORT_RUN, self._negligible[owners] / k)
             larger = self._em(larger, owners, rule).mixture
-            spread = c.JITTER * min(attempt, 2)
-            has_gained = self.offer(
-                reduction.reduce(
-                    larger,
-                    k,
-                    self.scale[owners],
-                    lambda costs: (
-                        (costs + c.JFLOOR * self._negligible[owners, None, None])
-                        * self._rng.lognormal(0, spread, costs.shape)
-                    ),
-                ),
-                tables[waiting],
-            )
+            jitter = partial(self._jittered, owners, min(attempt, 2))
+            smaller = reduction.reduce(larger, k, self.scale[owners], jitter)
+            has_gained = self.offer(smaller, tables[waiting])
             gained += tables[waiting[has_gained]].tolist()
             waiting, count = waiting[~has_gained], max(count // 2, 1)
         return np.array(sorted(gained), np.intp)
 
-    def _may_go_on(self) -> bool:
-        return self._spent < self.effort and not self.problem.monitor.stopped
+    def _jittered(self, owners: np.ndarray, spread: float, costs: np.ndarray) -> np.ndarray:
+        """Vary the costs of merges, since the cheapest one may only undo the split."""
+        costs = costs + self._negligible[owners, None, None]
+        return costs * self._rng.lognormal(0, spread, costs.shape)
+
+    def may_go_on(self, efforts: float = 1) -> bool:
+        """Say whether there is effort left."""
+        return self._spent < efforts * self.effort and not self.problem.monitor.stopped
 
     def _affordable(self, passes: int, most: int) -> int:
         return int(np.clip(self.effort / (passes * self._cost(self._k)), 1, most))
 
     # Samples.
 
-    def _is_too_small(self) -> bool:
+    def needs_more_rows(self) -> bool:
+        """Say whether the sample is small for the family's parameters."""
         needed = c.ROWS_PER_PARAMETER * self._own.count_parameters(self._k, self._d)
         return not self.sample.is_whole and self.sample.size < needed
 
@@ -259,7 +259,7 @@ class Search:
         """Refine the best model on other rows, and say whether that gained more than overfit."""
         best, family = self.best, self._own
         self._use(sample)
-        if self.family is not family and not self._is_too_small():
+        if self.family is not family and not self.needs_more_rows():
             self.family = family
         elif self.family is not family:
             once = (
@@ -287,7 +287,7 @@ class Search:
         """Search on ever larger samples, for as long as they can tell us more."""
         for size in sizes:
             is_unsettled = self.overlaps() or self.has_light_components()
-            if self.problem.monitor.stopped or not (is_unsettled or self._is_too_small()):
+            if self.problem.monitor.stopped or not (is_unsettled or self.needs_more_rows()):
                 return
             self.move_to(Sample(self.problem, size, self._rng, self.sample.strata))
             if is_unsettled:

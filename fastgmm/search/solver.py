@@ -42,7 +42,7 @@ def _variance_reduction(found: Search) -> VarianceReduction | None:
     steps = source.n_weighted // (2 * sample.size) if isinstance(source, Table) else math.inf
     if (
         sample.is_whole
-        or found._is_too_small()
+        or found.needs_more_rows()
         or steps < _REDUCED_STEPS[0]
         or not found.overlaps()
     ):
@@ -62,7 +62,7 @@ def fit_by_search(problem: Problem, settings: Settings, rng: np.random.Generator
             outliers is None
             or scans == c.SCANS
             or problem.monitor.stopped
-            or (scans and not found._may_go_on())
+            or (scans and not found.may_go_on())
         ):
             break
         strata = *found.sample.strata, outliers  # earlier ones stay, or lose their components

@@ -12,6 +12,7 @@ from fastgmm.em.settings import Problem, Settings
 from fastgmm.engine.engine import Engine
 from fastgmm.models.families import unconstrained
 from fastgmm.models.floor import Floor
+from fastgmm.models.forms import diagonals
 from fastgmm.models.mixture import Mixture
 from fastgmm.models.statistics import Statistics
 from fastgmm.models.update import PastRows, Update
@@ -90,9 +91,6 @@ class Stream(NamedTuple):
         )
         assert update.floor is not None
         if size == 1:
-            past = self.summary._replace(
-                form=model.form, counts=0 * self.summary.counts, scatters=0 * self.summary.scatters
-            )
             statistics = summary._replace(form=model.form)
             return stream, fit._replace(
                 mixture=settings.update(update.floor)(statistics, model).mixture,
@@ -130,11 +128,16 @@ def _fit_summary(
     """Search on rows that stand for the summary, with the model so far as one of the starts."""
     values, weights = representatives(summary, rng)
     problem = Problem(like.on(like.source.with_rows(values, {WEIGHTS: weights})))
-    problem.floor = floor
+    # A few of these rows would do for a component, which must not be narrower than any they stand for.
+    parts = Update(unconstrained(settings.family), shrinks=True, floor=floor)(summary).mixture
+    narrowest = diagonals(parts.form.gram(parts.densities().factors))[0].max(axis=0) ** -1
+    floors = np.maximum(floor.variances, narrowest / (2 * values.shape[1]))
+    problem.floor = floor._replace(profile=Profile.of_floors(floors))
     found = Search(problem, settings, rng, Sample(problem, len(values), rng), screening=True)
     found.offer(model)
     found.start()
     found.improve()
+    problem.floor = floor
     settings = settings._replace(
         max_iter=min(max(settings.max_iter, 1), c.LONG_RUN), automatic=True
     )

@@ -115,16 +115,18 @@ def absorb(
     summary = summary.merge(found.pick(np.arange(past)))
     return _compressed(
         summary.beside(_blurred(born, summary.typical_variances(), rng)), size, update
-    ), is_new or True
+    ), True
 
 
 def representatives(summary: Statistics, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Return weighted rows that have exactly each component's count, mean and covariance."""
     form, (_, m, d) = summary.form, summary.means.shape
-    half = (
-        max(c.SUMMARY_ROWS, form.correlated * min(d * d, max(c.LOCAL_VALUES // (m * d), 2 * d)))
-        // 2
-    )
+    telling = min(d * d, max(c.LOCAL_VALUES // (m * d), 2 * d)) if form.correlated else 0
+    half = max(c.SUMMARY_ROWS, telling) // 2
+    # Heavy components get several sets of rows, so that no row stands for much.
+    sets = np.ceil(summary.counts[0] / summary.counts.sum() * c.FIRST_ROWS / (4 * half)).astype(int)
+    shares, summary = sets.repeat(sets), summary.pick(np.arange(m).repeat(sets))
+    m = len(shares)
     noise = rng.standard_normal((m, half, d))
     scatters = (
         noise.swapaxes(1, 2) @ noise if form.correlated else np.square(noise).sum(1)[..., None]
@@ -136,4 +138,4 @@ def representatives(summary: Statistics, rng: np.random.Generator) -> tuple[np.n
     else:
         offsets = noise * diagonals(whitening * roots)[:, None]
     rows = summary.means[0, :, None] + np.concatenate([offsets, -offsets], axis=1)
-    return rows.reshape(-1, d), summary.counts[0].repeat(2 * half) / (2 * half)
+    return rows.reshape(-1, d), (summary.counts[0] / shares).repeat(2 * half) / (2 * half)

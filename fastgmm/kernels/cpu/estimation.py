@@ -1,5 +1,6 @@
 """The M-step's arithmetic. It is compiled because NumPy's call overhead dominates small fits."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -90,12 +91,20 @@ def _median_gap(gaps: Pointer, n_gaps: int, value: int) -> float:
 
 
 @inner
-def _spacing(values: Pointer, gaps: Pointer, n: int, x: float) -> float:
-    """Return the spacing of ``n`` distinct values at x. It is continuous, so that EM settles."""
+def _spacing(values: Pointer, gaps: Pointer, n: int, x: float, width: float) -> float:
+    """Return the spacing of ``n`` distinct values at x, or 0 if it is plainly below ``width``.
+
+    It is continuous in x, so that EM settles.
+    """
     low, high = 0, n - 1
     while high - low > 1:
         middle = (low + high) >> 1
         low, high = (middle, high) if values[middle] <= x else (low, middle)
+    wider = 0
+    for i in range(max(low - _WINDOW, 0), min(high + _WINDOW, n - 1)):
+        wider += gaps[i] > width
+    if 2 * wider <= min(_WINDOW, n - 1):
+        return 0.0
     share = (x - values[low]) / (values[high] - values[low])
     share = 1.0 if share > 1 else share if share > 0 else 0.0
     return (1 - share) * _median_gap(gaps, n - 1, low) + share * _median_gap(gaps, n - 1, high)
@@ -131,10 +140,14 @@ def floor_kernel() -> tuple[Callable[..., bool], Any]:
                     variance, bound = pointer(covariances)[cell], pointer(floors)[column]
                     lift = relative * variance
                     pointer(above)[cell] = variance - (lift if lift > bound else bound)
-                    if 4 * variance < pointer(widest)[column] * pointer(widest)[column]:
+                    width = 2 * math.sqrt(variance if variance > bound else bound)
+                    if width < pointer(widest)[column]:
                         start, n = column * values.shape[2], pointer(lengths)[column]
                         mean = pointer(means)[at]
-                        half = _spacing(pointer(values) + start, pointer(gaps) + start, n, mean) / 2
+                        half = (
+                            _spacing(pointer(values) + start, pointer(gaps) + start, n, mean, width)
+                            / 2
+                        )
                         bound = half * half if half * half > bound else bound
                     pointer(least)[at] = bound
                     is_breached |= variance < bound
