@@ -220,6 +220,7 @@ def choose_stages(
 ) -> np.ndarray:
     """Return the addresses of the stages that a plan and the wanted outputs call for, in order."""
     dense, stages = plan.scatter != DIAGONAL, [load_stage(dtype)]
+    imputed = imputed and bool(plan.missing)  # complete rows have no list of gaps to go by
     if plan.missing and (dense or imputed):
         stages.append(find_missing_stage(dtype, dense))
     stages += _scoring(dtype, plan)
