@@ -24,7 +24,7 @@ if TYPE_CHECKING:
         SufficientStatistics as SufficientStatistics,
     )
     from fastgmm.estimators.warmup import warmup as warmup
-    from fastgmm.io.scan import scan as scan
+    from fastgmm.io.entry import scan as scan
 
 __version__ = "0.4.0"
 
@@ -42,7 +42,7 @@ _HOMES = {
     "batches": "data.streams",
     "fit_groups": "estimators.fit_groups",
     "load": "estimators.loading",
-    "scan": "io.scan",
+    "scan": "io.entry",
     "warmup": "estimators.warmup",
 }
 __all__ = list(_HOMES)

@@ -34,8 +34,14 @@ def as_frame(chunk: Any, keep: Sequence[str], columns: dict[str, np.ndarray]) ->
         for name, values in columns.items()
     ]
     # With no column at all, a frame would forget its length.
-    anchor = list(keep) or frame.columns[:1]
-    return frame[:, anchor].with_columns(added).select([*keep, *columns]).to_native()
+    beside = _select(frame, list(keep) or frame.columns[:1]).with_columns(added)
+    return _select(beside, [*keep, *columns]).to_native()
+
+
+def _select(frame: Any, names: list[Any]) -> Any:
+    """Select columns by position, which works for pandas's integer names too."""
+    positions = {name: position for position, name in enumerate(frame.columns)}
+    return frame[:, [positions[name] for name in names]]
 
 
 def as_arrow(chunk: Any, keep: Sequence[str], columns: dict[str, np.ndarray]) -> Any:

@@ -1,8 +1,8 @@
 """Rows together with their side arrays.
 
-A side array has one entry for each row, and is named after the argument that gave it. Sources carry,
-split and sample side arrays without knowing what they mean. They read only the weights, by which
-rows are counted and drawn.
+A side array has one entry for each row, and is named after the argument that gave it. Sources
+carry, split and sample side arrays without knowing what they mean. They read only the weights, by
+which rows are counted and drawn.
 """
 
 from collections.abc import Mapping, Sequence
@@ -43,7 +43,7 @@ class Batch(NamedTuple):
         return self.sides[WEIGHTS] if WEIGHTS in self.sides else np.ones(len(self.rows))
 
     def with_weights(self, weights: np.ndarray) -> "Batch":
-        """Return the same rows with other weights. Weights of one are left out, as they cost time."""
+        """Return the same rows with other weights. Weights of one cost time, so are left out."""
         sides = {name: values for name, values in self.sides.items() if name != WEIGHTS}
         return self._replace(sides=sides if (weights == 1).all() else sides | {WEIGHTS: weights})
 

@@ -1,12 +1,15 @@
 """Readers for data frames. A wide one has thousands of columns, so each costs only a few calls."""
 
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from fastgmm.data.embeddings import open_embedding
+from fastgmm.data.kinds import OBJECTS, SINGLE, first_cell, kinds_of, library
 from fastgmm.data.readers import (
     FLOAT32,
     FLOAT64,
@@ -15,9 +18,9 @@ from fastgmm.data.readers import (
     Arrays,
     Reader,
     is_readable,
-    open_array,
     require_matrix,
 )
+from fastgmm.io.kinds import EMPTY, LIST, NUMBER, TEXT, VECTORS
 from fastgmm.kernels.cpu.columns import Columns
 
 _FLOATS: dict[str, np.dtype] = {
@@ -86,7 +89,7 @@ class ColumnReader(_FrameReader):
 
     def _buffer(self, name: Any) -> np.ndarray:
         column = self._frame[name]
-        if _library(column) == "polars":
+        if library(column) == "polars":
             return column.to_numpy(allow_copy=False)
         return np.asarray(
             column.chunk(0) if getattr(column, "num_chunks", 0) == 1 else column, copy=False
@@ -102,11 +105,29 @@ class ColumnReader(_FrameReader):
         assert self.names is not None
         cells = self._frame[self.names[column]]
         cells = cells if stop - start == self.shape[0] else cells.slice(start, stop - start)
-        return cells.to_numpy() if _library(cells) == "polars" else np.asarray(cells)
+        if library(cells) == "polars":
+            return cells.to_numpy()
+        if hasattr(cells.type, "precision") or hasattr(cells.type, "index_type"):
+            cells = cells.cast("float64")  # decimals and dictionaries, which would become objects
+        return np.asarray(cells)
 
 
-def _library(value: Any) -> str:
-    return type(value).__module__.partition(".")[0]
+def as_one_column(X: Any) -> Any:
+    """Return a named series, or any column of lists, as a frame. The rest stays as it is."""
+    if isinstance(X, np.ndarray | list | tuple):
+        return X
+    if hasattr(X, "to_frame") and (hasattr(X, "iloc") or library(X) == "polars"):
+        if len(X.shape) != 1:
+            return X
+        frame = X.to_frame("" if X.name is None else X.name)
+    elif library(X) == "pyarrow" and hasattr(X, "null_count"):
+        import pyarrow
+
+        frame = pyarrow.table({"": X})
+    else:
+        return X
+    is_named = getattr(X, "name", None) not in (None, "")
+    return frame if is_named or kinds_of(frame, [""])[0] in VECTORS else X
 
 
 def column_names(X: Any) -> list[Any] | None:
@@ -119,29 +140,8 @@ def column_names(X: Any) -> list[Any] | None:
 
     frame = nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
-        raise TypeError(
-            f"X is a lazy frame ({type(X).__name__}); collect it first, or use fastgmm.scan."
-        )
+        raise TypeError(f"X is a lazy frame ({type(X).__name__}), which must be collected first.")
     return frame.columns if isinstance(frame, nw.DataFrame) else None
-
-
-def _open_lists(column: Any, name: str, locate: Callable[[int], str], width: int) -> Reader:
-    """Open an Arrow column in which each cell is a whole row."""
-    import pyarrow.compute as pc
-
-    present = np.flatnonzero(np.asarray(pc.is_valid(column)))
-    lengths = np.asarray(pc.list_value_length(column).drop_null())
-    width = int(lengths[0]) if len(lengths) else getattr(column.type, "list_size", width)
-    if len(odd := np.flatnonzero(lengths != width)):
-        raise ValueError(
-            f"Column {name!r} must hold lists of one length, but has {lengths[odd[0]]} values at "
-            f"{locate(present[odd[0]])}, after rows of {width}."
-        )
-    rows = np.asarray(pc.list_flatten(column)).reshape(len(lengths), width)
-    if len(present) < len(column):  # a null list is a row of missing values
-        rows, values = np.full((len(column), width), np.nan, np.result_type(rows, FLOAT32)), rows
-        rows[present] = values
-    return open_array(rows)
 
 
 def _open_floats(X: Any, names: list[Any]) -> Reader | None:
@@ -149,16 +149,16 @@ def _open_floats(X: Any, names: list[Any]) -> Reader | None:
 
     Files come as such frames, from many threads, and the checks would hold the GIL.
     """
-    if (library := _library(X)) not in ("pandas", "polars", "pyarrow"):
+    if (home := library(X)) not in ("pandas", "polars", "pyarrow"):
         return None
-    own, types = (X.schema.names, X.schema.types) if library == "pyarrow" else (X.columns, X.dtypes)
-    own = own.tolist() if library == "pandas" else own
+    own, types = (X.schema.names, X.schema.types) if home == "pyarrow" else (X.columns, X.dtypes)
+    own = own.tolist() if home == "pandas" else own
     kinds = dict(zip(own, types, strict=True))
     distinct = set(map(kinds.get, names))
     kind = distinct.pop() if len(distinct) == 1 else None
     if (dtype := _FLOATS.get(str(kind).lower())) is None or len(kinds) < len(own):
         return None
-    if library != "pandas":
+    if home != "pandas":
         return ColumnReader(X, names, dtype)
     # Two conversions of a row share their memory only if the frame is a single block.
     is_plain = own == names and isinstance(kind, np.dtype)
@@ -169,39 +169,55 @@ def _open_floats(X: Any, names: list[Any]) -> Reader | None:
     return PandasReader(X, names, dtype)
 
 
+def _refuse_embedding_among(names: list[Any], kinds: list[str]) -> None:
+    from fastgmm.io.base import abridge
+
+    def having(*wanted: str) -> list[Any]:
+        return [name for name, kind in zip(names, kinds, strict=True) if kind in wanted]
+
+    choices = [repr([name]) for name in having(LIST)[:3]]
+    if plain := having(NUMBER, SINGLE):
+        choices.append(f"[{abridge(map(repr, plain))}]")
+    raise ValueError(
+        f"X has an embedding, {having(*VECTORS)[0]!r}, beside other columns. An embedding must be "
+        "a column of flat lists, and the only feature. Select the columns "
+        f"{' or '.join(choices) or 'that are'}."
+    )
+
+
+def _is_all_null(column: Any) -> bool:
+    if hasattr(column, "iloc"):
+        return first_cell(column) is None
+    nulls = column.null_count() if library(column) == "polars" else column.null_count
+    return nulls == len(column)
+
+
 def _open_frame(X: Any, names: list[Any], locate: Callable[[int], str], width: int) -> Reader:
     if (reader := _open_floats(X, names)) is not None:
         return reader
-    import narwhals.stable.v2 as nw
-
-    if type(X).__name__ == "RecordBatch":
-        import pyarrow
-
-        X = pyarrow.Table.from_batches([X])
-    frame = nw.from_native(X, eager_only=True)
-    schema, is_pandas = frame.schema, frame.implementation.is_pandas_like()
-    if absent := [name for name in names if name not in schema]:
+    own = Counter(X.schema.names if library(X) == "pyarrow" else X.columns)
+    if absent := [name for name in names if name not in own]:
         raise ValueError(f"X lacks the column(s) {absent} from {locate(0)} on.")
-    if len(names) == 1 and schema[names[0]] in (nw.List, nw.Array):
-        return _open_lists(frame[names[0]].to_arrow(), names[0], locate, width)
-    for column, name in enumerate(names):
-        kind = schema[name]
-        if kind.is_numeric() or kind == nw.Boolean:
+    if repeated := [name for name in names if own[name] > 1]:
+        raise ValueError(f"X has several columns named {repeated[0]!r}. Rename them.")
+    kinds = kinds_of(X, names)
+    if kinds == [LIST]:
+        return open_embedding(X[names[0]], names[0], locate, width)
+    if len(names) == 1 < width and kinds[0] in (EMPTY, OBJECTS) and _is_all_null(X[names[0]]):
+        return ArrayReader(np.full((len(X), width), np.nan, FLOAT32))  # of an embedding
+    if len(names) > 1 and not set(kinds).isdisjoint(VECTORS):
+        _refuse_embedding_among(names, kinds)
+    for column, (name, kind) in enumerate(zip(names, kinds, strict=True)):
+        if kind in (NUMBER, SINGLE, OBJECTS, EMPTY):
             continue
-        # pandas can hold numbers as objects, categories or float16; reading them will tell.
-        if is_pandas and kind in (nw.Object, nw.Unknown, nw.Categorical, nw.Enum):
-            native = X.dtypes[name]
-            values = getattr(native, "categories", np.empty(0, native.base))
-            if values.dtype.kind in "biuf" or kind == nw.Object:
-                continue
-        if 0 < len(frame) == frame.get_column(name).null_count():  # such a column has no real type
-            continue
-        what = "text" if kind == nw.String else X.dtypes[name] if is_pandas else kind
-        raise ValueError(
-            f"X's column {column} ({name!r}) holds {what}, not real numbers. Drop it or encode it."
-        )
-    dtype = FLOAT32 if all(schema[name] == nw.Float32 for name in names) else FLOAT64
-    return (PandasReader if is_pandas else ColumnReader)(X, names, dtype)
+        # Libraries call a column text when they find no value to tell its type by.
+        if not (kind == TEXT and len(X) and _is_all_null(X[name])):
+            raise ValueError(
+                f"X's column {column} ({name!r}) holds {kind}, not real numbers. "
+                "Drop it or encode it."
+            )
+    dtype = FLOAT32 if set(kinds) <= {SINGLE} else FLOAT64
+    return (PandasReader if hasattr(X, "iloc") else ColumnReader)(X, names, dtype)
 
 
 def open_reader(

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgmm.data.frames import column_names
+from fastgmm.data.frames import as_one_column, column_names
 from fastgmm.data.groups import Groups, runs
 from fastgmm.data.readers import FLOAT64, ArrayReader
 from fastgmm.data.source import Request
@@ -24,6 +24,8 @@ def _key(value: Any) -> Any:
 
 def _codes(keys: Any) -> tuple[np.ndarray, np.ndarray]:
     """Return the keys as an array, and integers that are equal where they are."""
+    if np.ma.is_masked(keys):
+        keys = keys.tolist()  # None is the missing key
     values = np.asarray(keys) if hasattr(keys, "__array__") else np.fromiter(keys, object)
     if values.ndim != 1:
         raise ValueError(f"groups must hold one key for each row, but has shape {values.shape}.")
@@ -70,9 +72,10 @@ class Grouping:
     @classmethod
     def open(cls, X: Any, groups: Any, request: Request) -> "Grouping":
         """Open a user's input. ``groups`` is the keys, or names the columns that hold them."""
-        if isinstance(X, Iterator) or not hasattr(X, "__len__") or hasattr(X, "dask"):
+        is_lazy = isinstance(X, Iterator) or hasattr(X, "dask") or hasattr(X, "sql_query")
+        if is_lazy or not hasattr(X, "__len__"):
             raise TypeError(f"fit_groups needs rows that are in memory, not a {type(X).__name__}.")
-        columns = column_names(X) or []
+        columns = column_names(X := as_one_column(X)) or []
         several = isinstance(groups, list | tuple) and 0 < len(groups) <= len(columns)
         several = several and all(isinstance(name, str) for name in groups)
         several = several and (len(groups) != len(X) or set(groups) <= set(columns))
@@ -114,4 +117,6 @@ class Grouping:
         positions, rows, sides = self._take(np.array([group]))
         reader = ArrayReader(rows)
         reader.names, reader.locate = self.table.names, lambda row: f"row {positions[row]}"
-        return Table(reader, sides, lambda: threads, self.table.marginalize)
+        table = Table(reader, sides, lambda: threads, self.table.marginalize)
+        table.columns = self.table.columns
+        return table

@@ -118,6 +118,12 @@ class Local(Partitioned):
             done += len(values)
         return out
 
+    def _nothing_kept(self) -> dict[str, Any]:
+        """Return the kept columns of no rows."""
+        import pyarrow
+
+        return {name: pyarrow.nulls(0) for name in self._request.keep or ()}
+
     def annotate(self, task: ColumnsTask) -> Any:
         """Return a reader of Arrow batches, of which only the first has been computed."""
         import pyarrow
@@ -125,8 +131,7 @@ class Local(Partitioned):
         # A copy, since the model may be edited while the batches are read.
         batches = self._map(partial(_annotated, copy.deepcopy(task)))
         if (first := next(batches, None)) is None:
-            nothing = {name: pyarrow.nulls(0) for name in self._request.keep or ()}
-            first = pyarrow.RecordBatch.from_pydict(nothing | task(self._no_rows()))
+            first = pyarrow.RecordBatch.from_pydict(self._nothing_kept() | task(self._no_rows()))
         later = (b if b.schema == first.schema else b.cast(first.schema) for b in batches)
         return pyarrow.RecordBatchReader.from_batches(first.schema, chain([first], later))
 

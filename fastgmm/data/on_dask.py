@@ -8,9 +8,12 @@ import numpy as np
 
 from fastgmm.data import annotations
 from fastgmm.data.batch import Chunk
+from fastgmm.data.features import choose_features
+from fastgmm.data.kinds import OBJECTS, kinds_of
 from fastgmm.data.partitioned import Opener, Partitioned, Tally, locate_in_partition
-from fastgmm.data.readers import Arrays
+from fastgmm.data.readers import Arrays, require_matrix
 from fastgmm.data.source import ColumnsTask, OnRows, Request, RowTask, Task, combine_all
+from fastgmm.io.kinds import LIST, TEXT
 
 _FAN_IN = 8  # of the tree that merges tallies. Its shape is fixed, so results are too
 
@@ -60,16 +63,41 @@ class _RowFunction:
         return pd.DataFrame(self._values(block, index))
 
 
+def _first_row(frame: Any) -> Any:
+    return frame.dropna(how="all").iloc[:1]
+
+
+def _head(X: Any, columns: list[Any]) -> Any:
+    """Return a frame that shows what the features are. It has a row if the types do not tell."""
+    kinds = kinds_of(X._meta, columns)
+    if {LIST, OBJECTS, TEXT}.isdisjoint(kinds):
+        return X._meta
+    parts = X[columns].to_delayed()
+    heads = (dask.delayed(_first_row)(part).compute() for part in parts)
+    head = next(filter(len, heads), X._meta)
+    for name, kind in zip(columns, kinds_of(head, columns), strict=True):
+        if kind == TEXT and len(head) and str(head[name].iloc[0]).startswith("["):
+            raise ValueError(
+                f"X's column {name!r} holds lists that were turned into text. Dask does that "
+                "unless you first call dask.config.set({'dataframe.convert-string': False})."
+            )
+    return head
+
+
 class OnDask(Partitioned):
     """Each block of whole rows is a partition."""
 
     def __init__(self, X: Any, request: Request, arrays: Arrays) -> None:
-        self._is_frame = hasattr(X, "columns")
+        self._is_frame = hasattr(X, "map_partitions")
         if self._is_frame:
-            columns = request.features_among(list(X.columns))
+            is_unnamed = X.ndim == 1 and X.name is None
+            X = X.to_frame("" if is_unnamed else X.name) if X.ndim == 1 else X
+            columns = choose_features(X._meta, X.columns.tolist(), request)
             roles = [*columns, *request.side_columns.values(), *(request.keep or ())]
             X = X[list(dict.fromkeys(roles))]  # so that Dask reads no other column
-            head = X._meta
+            head = _head(X, columns)
+            if is_unnamed and kinds_of(head, columns) != [LIST]:
+                require_matrix((len(X),))
         else:
             request.require_no_names()
             columns, head = None, np.empty((0, *X.shape[1:]), X.dtype)

@@ -1,8 +1,10 @@
 """Spark DataFrames, through ``mapInArrow``, which Spark Connect has too."""
 
 import pickle
+import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import pyarrow as pa
@@ -11,24 +13,16 @@ from pyspark.sql import functions, types
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 
 from fastgmm.data import annotations
-from fastgmm.data.partitioned import Job, Partitioned, Tally, locate_in_partition
+from fastgmm.data.features import choose_features
+from fastgmm.data.partitioned import Job, Partitioned, Tally, locate_in_partition, result_bytes
 from fastgmm.data.readers import Arrays
-from fastgmm.data.source import ColumnsTask, OnRows, Request, RowTask, Task, combine_all
+from fastgmm.data.source import ColumnsTask, OnRows, Request, RowTask, Task, combine
+from fastgmm.io.spool import joined
 
-_CHUNK_BYTES = 2**22  # Spark's own batches are too small to pay for a pass's set-up
 _TALLIES = "first long, tally binary"
-_MOST_TALLIES = 64  # that reach the driver; more are merged on the workers first
-
-
-def _joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
-    held, size = [], 0
-    for batch in batches:
-        held.append(batch)
-        if (size := size + batch.nbytes) >= _CHUNK_BYTES:
-            yield pa.Table.from_batches(held)
-            held, size = [], 0
-    if held:
-        yield pa.Table.from_batches(held)
+_DRIVER_BYTES = 2**28  # of tallies in one pass; more are merged on the workers first
+_FAN_IN = 8
+_ASSUMED_PARTITIONS = 2**10  # before a pass has counted them
 
 
 def _partition_index() -> int:
@@ -37,31 +31,44 @@ def _partition_index() -> int:
     return context.partitionId()
 
 
-def _packed(first: int, outcome: Tally | Exception) -> pa.RecordBatch:
+def _packed(first: int, outcome: Tally | Exception | None) -> pa.RecordBatch:
     # Pickled as Spark pickles the job: it only ever travels from a worker to its own driver.
     return pa.RecordBatch.from_pydict({"first": [first], "tally": [pickle.dumps(outcome)]})
 
 
-def _unpacked(rows: Iterable[Any]) -> Tally | Exception | None:
-    """Merge tallies in their partitions' order, or return the first error."""
-    outcomes = [pickle.loads(row["tally"]) for row in sorted(rows, key=lambda row: row["first"])]
-    errors = [outcome for outcome in outcomes if isinstance(outcome, Exception)]
-    return errors[0] if errors else combine_all(outcomes)
+def _merged(rows: Iterable[Any]) -> Tally | Exception | None:
+    """Merge tallies that come in their partitions' order, or return the first error."""
+    total = None
+    for row in rows:
+        if isinstance(outcome := pickle.loads(row["tally"]), Exception):
+            return outcome
+        total = combine(total, outcome)
+    return total
 
 
 def _run(job: Job, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     index = _partition_index()
     try:
-        yield _packed(index, job.run(index, _joined(batches)))
+        yield _packed(index, job.run(index, joined(batches)))
     except ValueError as error:  # bad rows: Spark would try them again, and bury the message
         yield _packed(index, error)
 
 
-def _merge(group: pa.Table) -> pa.Table:
-    rows = group.to_pylist()
-    outcome = _unpacked(rows)
-    assert outcome is not None
-    return pa.table(_packed(min(row["first"] for row in rows), outcome))
+def _merge_group(group: pa.Table) -> pa.Table:
+    rows = sorted(group.to_pylist(), key=itemgetter("first"))
+    return pa.table(_packed(rows[0]["first"], _merged(rows)))
+
+
+def _merge_sorted(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    yield _packed(0, _merged(row for batch in batches for row in batch.to_pylist()))
+
+
+def _driver_bytes(session: Any) -> float:
+    """Return how many bytes of tallies may be collected, with room for a poor estimate."""
+    setting = session.conf.get("spark.driver.maxResultSize", None) or "1g"
+    if not (size := re.fullmatch(r"0*([1-9]\d*)([kmgtp]?)b?", setting.strip().lower())):
+        return _DRIVER_BYTES  # 0 is no limit
+    return min(int(size[1]) * 1024 ** " kmgtp".index(size[2] or " ") / 4, _DRIVER_BYTES)
 
 
 def _annotate(job: Job, batches: Iterable[Any]) -> Iterator[Any]:
@@ -93,33 +100,45 @@ def _holds_rows(kind: types.DataType) -> bool:
     return type(kind).__name__ == "VectorUDT"
 
 
-def _row_column(X: Any, request: Request) -> Any:
-    """Return the array or vector column that holds the features as an array, if one does."""
+def _row_column(X: Any, request: Request) -> str | None:
+    """Return the array or vector column that holds the features, if one does."""
     sides = request.side_columns.values()
-    found = [field for field in X.schema if _holds_rows(field.dataType) and field.name not in sides]
+    found = [f.name for f in X.schema if _holds_rows(f.dataType) and f.name not in sides]
+    if (known := request.columns) and set(known) <= set(X.columns):
+        found = [name for name in found if [name] == known]
     if request.names or not found:
         return None
     if len(found) > 1:
-        found = [field for field in found if field.name not in (request.keep or ())] or found
+        found = [name for name in found if name not in (request.keep or ())] or found
     if len(found) > 1:
-        names = [field.name for field in found]
-        raise ValueError(f"X has several array or vector columns, {names}. Select one.")
-    column = _column(found[0].name)
-    if not isinstance(found[0].dataType, types.ArrayType):
+        raise ValueError(f"X has several array or vector columns, {found}. Select one.")
+    return found[0]
+
+
+def _as_array(X: Any, name: str) -> Any:
+    column = _column(name)
+    if not isinstance(X.schema[name].dataType, types.ArrayType):
         from pyspark.ml.functions import vector_to_array
 
         column = vector_to_array(column)
-    return column.alias(f"{found[0].name} (as an array)")  # so that the original can be kept too
+    return column.alias(f"{name} (as an array)")  # so that the original can be kept too
 
 
 class OnSpark(Partitioned):
-    """Each of Spark's partitions is one."""
+    """Each of Spark's partitions is one.
+
+    Rows are counted by a pass like any other. A count in the JVM would be cheaper, but reads fewer
+    columns, so Spark may plan other partitions for it, and sample other rows.
+    """
 
     def __init__(self, X: Any, request: Request, arrays: Arrays) -> None:
         for name in request.side_arrays:
             raise ValueError(f"For a Spark DataFrame, {name} must be the name of a column.")
-        self._X, self._rows = X, _row_column(X, request)
-        columns = request.features_among(X.columns)
+        vectors = _row_column(X, request)
+        self._X, self._rows = X, None if vectors is None else _as_array(X, vectors)
+        nothing = pa.table([pa.nulls(0)] * len(X.columns), X.columns)
+        chosen = request if vectors is None else request._replace(columns=[vectors])
+        columns = choose_features(nothing, X.columns, chosen)
         self._features = columns if self._rows is None else []
         # Only the width of an array column takes a job to find out.
         frame = self._select(request.side_columns.values())
@@ -129,7 +148,7 @@ class OnSpark(Partitioned):
             columns = frame.columns[-1:]
             head = frame.where(_column(columns[0]).isNotNull()).limit(1).toArrow()
         super().__init__(head, columns, request, arrays)
-        self._frame = frame
+        self._frame, self.columns = frame, self.columns if vectors is None else [vectors]
         # Spark owns the cores, and gives a task one of them.
         self._n_jobs = 1 if request.n_jobs is None else request.n_jobs
 
@@ -137,18 +156,19 @@ class OnSpark(Partitioned):
         columns = map(_column, dict.fromkeys([*self._features, *others]))
         return self._X.select(*columns, *([] if self._rows is None else [self._rows]))
 
-    def _survey(self) -> None:
-        """Count unweighted rows in the JVM, which is far cheaper than a pass."""
-        if not self._request.is_weighted:
-            counts = dict(self._X.groupBy(functions.spark_partition_id()).count().collect())
-            self._know_sizes(counts.get(index, 0) for index in range(max(counts, default=0) + 1))
-
     def _run(self, task: Task, on_rows: OnRows) -> Tally | None:
         tallies = _map_in_arrow(self._frame, partial(_run, self._job(task, self._n_jobs)), _TALLIES)
-        if (count := len(self._known.sizes or ())) > _MOST_TALLIES:
-            group = functions.floor(tallies["first"] / int(count**0.5)).alias("part")
-            tallies = tallies.select("*", group).groupBy("part").applyInArrow(_merge, _TALLIES)
-        if isinstance(outcome := _unpacked(tallies.collect()), Exception):
+        size, count = result_bytes(task, self.n_features), len(self._known.sizes or ())
+        excess = size * (count or _ASSUMED_PARTITIONS) / _driver_bytes(self._X.sparkSession)
+        if excess > 1:
+            group = functions.floor(tallies["first"] / _FAN_IN).alias("part")
+            groups = tallies.select("*", group).groupBy("part")
+            tallies = groups.applyInArrow(_merge_group, _TALLIES)
+        if excess > _FAN_IN:  # one worker takes the rest in turn, holding few at a time
+            ordered = tallies.repartition(1).sortWithinPartitions("first")
+            tallies = ordered.mapInArrow(_merge_sorted, _TALLIES)
+        rows = sorted(tallies.collect(), key=itemgetter("first"))
+        if isinstance(outcome := _merged(rows), Exception):
             raise outcome
         return outcome
 

@@ -1,6 +1,7 @@
 """From whatever a user gives as X to a source."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from os import PathLike
 from typing import Any
 
@@ -9,6 +10,20 @@ import numpy as np
 from fastgmm.data.readers import HOST, Arrays
 from fastgmm.data.source import Request, Source
 from fastgmm.data.table import Table
+
+_LAZY_TABLES = {
+    ("pyarrow", "Dataset"): "ArrowDataset",
+    ("pyarrow", "Scanner"): "ArrowDataset",
+    ("polars", "LazyFrame"): "PolarsQuery",
+    ("duckdb", "DuckDBPyRelation"): "DuckDbQuery",
+}
+
+
+@lru_cache(maxsize=64)
+def _lazy_table(kind: type) -> str | None:
+    """Return the name of the source for a class of lazy table."""
+    bases = [(c.__module__.partition(".")[0].lstrip("_"), c.__name__) for c in kind.__mro__]
+    return next(filter(None, map(_LAZY_TABLES.get, bases)), None)
 
 
 def open_source(X: Any, request: Request, arrays: Arrays = HOST) -> Source:
@@ -34,6 +49,10 @@ def open_source(X: Any, request: Request, arrays: Arrays = HOST) -> Source:
         from fastgmm.data.on_spark import OnSpark
 
         return OnSpark(X, request, arrays)
+    if (name := _lazy_table(X.__class__)) is not None:
+        from fastgmm.data import lazy_tables
+
+        return getattr(lazy_tables, name)(X, request, arrays)
     if isinstance(X, str | PathLike):
         raise TypeError(f"X is a path. To read files, pass fastgmm.scan({str(X)!r}).")
     return Table.open(X, request, arrays)

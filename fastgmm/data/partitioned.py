@@ -5,6 +5,7 @@ A subclass says how a `Job` gets to the partitions. Counting, sampling and check
 
 import copy
 import math
+import pickle
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -14,8 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastgmm.data.batch import Batch, Chunk
+from fastgmm.data.features import worth_remembering
 from fastgmm.data.frames import open_reader, read_side
-from fastgmm.data.readers import ArrayReader, Arrays
+from fastgmm.data.readers import ArrayReader, Arrays, Reader, unmasked
 from fastgmm.data.shortlist import Shortlist, random_keys
 from fastgmm.data.source import (
     NO_SIDES,
@@ -57,7 +59,7 @@ class Opener(NamedTuple):
                 f"X has {table.n_features} features from {locate(0)} on, "
                 f"and {self.n_features} before."
             )
-        table.dtype = np.promote_types(table.dtype, self.dtype)
+        table.dtype = np.promote_types(table.dtype, self.dtype) if table.n_rows else self.dtype
         table.origin, table.keep = chunk, self.keep
         return table
 
@@ -138,6 +140,14 @@ def _shortlist_at_random(seed: int, size: int, limit: float, table: Table) -> Sh
     return shortlist
 
 
+def result_bytes(task: Task, n_features: int) -> int:
+    """Estimate the size of the result that a task gives for each partition."""
+    if getattr(task, "func", task) in (_count_only, _shortlist_at_random):
+        return 0  # a sample has one size, however many partitions share it
+    # Statistics are as large as the model in the task. With no model, they are one covariance.
+    return max(len(pickle.dumps(task)), 8 * n_features**2)
+
+
 class _Known:
     """What is known of the rows so far."""
 
@@ -155,13 +165,14 @@ class Partitioned(Source):
         self, head: Any, columns: list[Any] | None, request: Request, arrays: Arrays
     ) -> None:
         """``head`` is a chunk that shows the width and the precision."""
-        reader = open_reader(head, columns, arrays)
+        reader = open_reader(head, columns, arrays, Reader.locate, request.n_features or 0)
         self.names, self.dtype, self.marginalize = reader.names, reader.dtype, request.marginalize
         self.n_features = reader.shape[1] or request.n_features or 0
         self.threads, self._arrays = thread_counter(request.n_jobs), arrays
-        sides = {name: arrays.fetch(values, name) for name, values in request.sides.items()}
+        sides = {name: unmasked(arrays.fetch(own, name)) for name, own in request.sides.items()}
         self._request = request._replace(sides=sides)
         self._columns, self._known = columns, _Known()
+        self.columns = worth_remembering(columns)
 
     def _opener(self, n_jobs: int | None) -> Opener:
         request = self._request
@@ -193,13 +204,14 @@ class Partitioned(Source):
         """Make a pass, which also counts the rows."""
         sizes, census, value = self._run(task, on_rows) or Tally({}, Census(), None)
         if (before := self._known.census) is None:
-            self._known.sizes, self._known.census = sizes, census
+            self._known.census = census
         elif census[:2] != before[:2] or not math.isclose(census[2], before[2]):
             raise ValueError(
                 f"X changed between passes: it had {before.n_rows:,} rows of total weight "
                 f"{before.total_weight:,g}, and now has {census.n_rows:,} of weight "
                 f"{census.total_weight:,g}. A fit must be able to read the same rows again."
             )
+        self._known.sizes = sizes
         return value
 
     @property
@@ -218,12 +230,13 @@ class Partitioned(Source):
         """Return all rows as a table if the pool can hold them, as passes are then far cheaper."""
         # From a copy, so that such a table is fitted just as it would be from memory.
         self.pooled_rows, self._seed = sample_rows, int(copy.deepcopy(rng).random() * 2**53)
+        self.hold_still()
         self._survey()
         self.require_rows()
         if self.n_weighted > sample_rows:
             return self
         table = self._pooled()[1]
-        table.names = self.names
+        table.names, table.columns = self.names, self.columns
         return table
 
     def _survey(self) -> None:

@@ -11,11 +11,33 @@ from fastgmm.kernels.cpu.columns import Columns
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
+def precision_of(stored: np.dtype) -> np.dtype:
+    """Return the type in which values are computed."""
+    return FLOAT32 if stored.type.__name__ in ("float32", "float16", "bfloat16") else FLOAT64
+
+
+def as_array(values: Any) -> np.ndarray:
+    """Return values as NumPy holds them. It cannot hold PyTorch's bfloat16."""
+    try:
+        return np.asarray(values)
+    except TypeError:
+        if str(getattr(values, "dtype", "")) != "torch.bfloat16":
+            raise
+        return np.asarray(values.float())
+
+
+def unmasked(values: Any) -> Any:
+    """Return a side array with NaN in its masked cells, whose values mean nothing."""
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        return np.ma.filled(values.astype(float), np.nan)
+    return values
+
+
 class Reader(ABC):
     """A matrix of real numbers, in whatever form the user holds it."""
 
     shape: tuple[int, int]
-    dtype: np.dtype  # float32 if all values are, and float64 otherwise
+    dtype: np.dtype  # float32 if all values are floats no wider, and float64 otherwise
     names: list[Any] | None = None
     row_major = False  # whether a row's values follow one another in all that it gives
     locate: Callable[[int], str] = "row {}".format  # where a row is, in the user's terms
@@ -81,7 +103,7 @@ class ArrayReader(Reader):
 
     def __init__(self, array: np.ndarray, mask: np.ndarray | None = None) -> None:
         self._array, self._mask, self.shape = array, mask, array.shape
-        self.dtype = FLOAT32 if array.dtype.type is np.float32 else FLOAT64
+        self.dtype = precision_of(array.dtype)
         self.row_major = array.strides[1] == array.itemsize and not array.flags.f_contiguous
 
     def view(self, dtype: np.dtype) -> np.ndarray | None:
@@ -115,7 +137,7 @@ def open_array(X: Any) -> Reader:
     """Return a reader for anything that NumPy takes as a matrix of real numbers."""
     if hasattr(X, "nnz") and hasattr(X, "toarray"):
         raise TypeError("Sparse input is not supported. Pass dense rows, such as X.toarray().")
-    array = np.asarray(X)
+    array = as_array(X)
     if array.dtype.kind == "c":
         raise ValueError("Complex data not supported: X must hold real numbers.")
     require_matrix(array.shape)
@@ -123,7 +145,7 @@ def open_array(X: Any) -> Reader:
         # This names a word, if it meets one.
         ArrayReader(array).read(0, min(len(array), 10_000), FLOAT64)
         raise ValueError(f"X holds text (dtype {array.dtype}), not real numbers.")
-    if array.dtype.kind not in "biufO":
+    if array.dtype.kind not in "biufO" and array.dtype.name != "bfloat16":
         raise ValueError(f"X holds {array.dtype}, not real numbers.")
     masked = isinstance(X, np.ma.MaskedArray) and X.mask is not np.ma.nomask
     return ArrayReader(array, X.mask if masked else None)

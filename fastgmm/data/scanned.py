@@ -23,7 +23,7 @@ def _features(scan: Scan, request: Request) -> list[str]:
     if names := request.names:
         # Columns that the user chose and the model does not have are an error, raised later.
         return names if scan.named and (not scan.chosen or set(names) <= set(scan.columns)) else own
-    wanted = list(map(str, getattr(request, "columns", None) or ()))
+    wanted = list(map(str, request.columns or ()))
     if not wanted or scan.chosen:
         return own
     usable = {*scan.columns, *(name for name, why in scan.left_out.items() if why != EXCLUDED)}

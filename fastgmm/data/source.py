@@ -28,6 +28,7 @@ class Request(NamedTuple):
     names: list[str] | None = None  # a fitted model's columns ...
     n_features: int | None = None  # ... and their number
     keep: Sequence[str] | None = None  # the columns to hand back, when annotating
+    columns: list[Any] | None = None  # the `Source.columns` of a fitted model
 
     @property
     def side_columns(self) -> dict[str, str]:
@@ -43,18 +44,6 @@ class Request(NamedTuple):
     def is_weighted(self) -> bool:
         """Whether the rows have weights."""
         return WEIGHTS in self.sides
-
-    def features_among(self, columns: Sequence[Any]) -> list[Any]:
-        """Choose the features among a table's columns: the model's by name, or else the rest."""
-        present = set(columns)
-        for role, wanted in [
-            ("the model's", self.names or ()),
-            ("the kept", self.keep or ()),
-            *((f"the {side}", [column]) for side, column in self.side_columns.items()),
-        ]:
-            if absent := [name for name in wanted if name not in present]:
-                raise ValueError(f"X lacks {role} column(s) {absent}. It has {list(columns)}.")
-        return self.names or self.others(columns)
 
     def require_no_names(self) -> None:
         """Refuse columns that are asked for by name, of rows that have none."""
@@ -105,7 +94,8 @@ def combine_all(results: Iterable[Any]) -> Any:
 class Source(ABC):
     """The weighted rows of one call."""
 
-    names: list[Any] | None
+    names: list[Any] | None  # one for each feature
+    columns: list[Any] | None = None  # where the features came from, such as one embedding
     n_features: int
     dtype: np.dtype
     threads: Callable[[], int]
@@ -167,6 +157,9 @@ class Source(ABC):
         """Return these rows, ready for many passes and for samples of up to ``sample_rows``."""
         self.require_rows()
         return self
+
+    def hold_still(self) -> None:  # noqa: B027 - most sources do
+        """Make every later pass give the same rows in the same order, if the source is able to."""
 
     def steps(self) -> Iterator["Source"]:
         """Yield the rows in the portions in which one pass of stepwise EM takes them."""

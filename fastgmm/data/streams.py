@@ -1,7 +1,7 @@
 """Streams of arrays or frames."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from fastgmm.data.batch import WEIGHTS, Chunk
-from fastgmm.data.frames import column_names
+from fastgmm.data.features import choose_features
+from fastgmm.data.frames import as_one_column, column_names
 from fastgmm.data.local import Local, Partition
 from fastgmm.data.partitioned import offer_at_random
 from fastgmm.data.readers import Arrays
@@ -20,6 +21,7 @@ _ONE_SHOT = (
     "X can be read only once, and this call needs several passes. Give fastgmm.batches a "
     "function that makes a new iterator each time, or use partial_fit."
 )
+_WEIGHTED_FORM = "For weights, yield {'X': rows, 'sample_weight': weights}."
 
 
 class Batches:
@@ -33,7 +35,8 @@ def batches(make_iterator: Callable[[], Iterable[Any]]) -> Batches:
     """Return a replayable stream as an X that is never held whole.
 
     ``make_iterator`` is called once for each pass, on the caller's thread. It gives the same rows
-    each time, as arrays, data frames or Arrow batches, or as pairs of those and their weights.
+    each time, as arrays, data frames or Arrow batches. One that has its own weights is
+    ``{"X": rows, "sample_weight": weights}``.
     """
     if not callable(make_iterator):
         raise TypeError(
@@ -46,9 +49,22 @@ def batches(make_iterator: Callable[[], Iterable[Any]]) -> Batches:
 def _chunks(stream: Iterable[Any]) -> Iterator[Any]:
     """Yield the batches that have rows."""
     for batch in stream:
-        is_pair = isinstance(batch, tuple) and len(batch) == 2 and len(np.shape(batch[0])) == 2
-        if len(batch[0] if is_pair else batch):
-            yield Chunk(batch[0], {WEIGHTS: batch[1]}) if is_pair else batch
+        if isinstance(batch, Mapping):
+            if set(batch) != {"X", WEIGHTS}:
+                raise ValueError(f"A batch has the keys {list(batch)}. {_WEIGHTED_FORM}")
+            if len(rows := as_one_column(batch["X"])):
+                yield Chunk(rows, {WEIGHTS: batch[WEIGHTS]})
+        elif isinstance(batch, tuple | list) and batch and _holds_rows(batch[0]):
+            raise ValueError(
+                f"A batch is a {type(batch).__name__} of rows and other values, which could be "
+                f"labels or weights. Yield the rows alone. {_WEIGHTED_FORM}"
+            )
+        elif len(batch):
+            yield as_one_column(batch)
+
+
+def _holds_rows(value: Any) -> bool:
+    return len(np.shape(as_one_column(value))) == 2
 
 
 class Stream(Local):
@@ -70,12 +86,12 @@ class Stream(Local):
         elif (columns := column_names(head)) is None:
             request.require_no_names()
         else:
-            columns = request.features_among(columns)
+            columns = choose_features(head, columns, request)
         super().__init__(head, columns, request, arrays)
         if first is None:
             self.names = request.names
         elif isinstance(head, np.ndarray | list | tuple):  # frames that follow still go by name
-            self._columns = request.names
+            self._columns = request.names or request.columns
 
     def _read(self) -> Iterator[Any]:
         if self._started:

@@ -7,8 +7,9 @@ import numpy as np
 
 from fastgmm.data import annotations
 from fastgmm.data.batch import WEIGHTS, Batch
-from fastgmm.data.frames import column_names, open_reader, read_side
-from fastgmm.data.readers import HOST, ArrayReader, Arrays, Reader
+from fastgmm.data.features import choose_features, worth_remembering
+from fastgmm.data.frames import as_one_column, column_names, open_reader, read_side
+from fastgmm.data.readers import HOST, ArrayReader, Arrays, Reader, unmasked
 from fastgmm.data.source import (
     NO_SIDES,
     Census,
@@ -29,7 +30,7 @@ _CONVERT_ONCE_BYTES = 2**24  # a table this small is converted once, not in ever
 
 
 def _side_array(name: str, values: Any, n_rows: int) -> np.ndarray:
-    values = np.asarray(values)
+    values = np.asarray(unmasked(values))
     if values.ndim and len(values) != n_rows:
         raise ValueError(f"{name} has shape {values.shape}, but X has {n_rows} rows.")
     return values if values.ndim else np.broadcast_to(values, n_rows)
@@ -56,7 +57,7 @@ class Table(Source):
         if WEIGHTS not in sides:
             self.weights, self.census = None, Census(n, n, float(n))
         else:
-            self.weights = Weights(sides[WEIGHTS], n, reader.locate)
+            self.weights = Weights(self.sides[WEIGHTS], n, reader.locate)
             self.census = Census(n, self.weights.n_positive, self.weights.total)
         self._columns, self._has_missing = reader.columns(), None if marginalize else False
         self._whole: dict[np.dtype, np.ndarray | None] = {}
@@ -64,19 +65,22 @@ class Table(Source):
     @classmethod
     def open(cls, X: Any, request: Request = Request(), arrays: Arrays = HOST) -> "Table":  # noqa: B008
         """Wrap an array or a frame. Its values are checked as they are read."""
-        names, sides = column_names(X), request.sides
+        names, sides = None, request.sides
+        if not isinstance(X, np.ndarray):
+            names = column_names(X := as_one_column(X))
         if names is None:
             if request.keep or sides:
                 request.require_no_names()
-        elif request.keep is not None or request.side_columns:
-            # As in scikit-learn, a frame with the wrong columns is otherwise an error.
-            by_name = request.names if request.keep is not None else None
-            names = request._replace(names=by_name).features_among(names)
+        else:
+            names = choose_features(X, names, request)
         if sides:
             sides = {name: arrays.fetch(own, name) for name, own in request.side_arrays.items()}
             sides |= {name: read_side(X, column) for name, column in request.side_columns.items()}
         threads = thread_counter(request.n_jobs)
-        table = cls(open_reader(X, names, arrays), sides, threads, request.marginalize)
+        reader = open_reader(X, names, arrays, Reader.locate, request.n_features or 0)
+        table = cls(reader, sides, threads, request.marginalize)
+        if names is not None:
+            table.columns = worth_remembering(names)
         table.origin, table.keep = X, request.keep or ()
         return table
 

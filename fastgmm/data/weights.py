@@ -26,7 +26,7 @@ class Weights:
             if not (chunk.min() >= 0 and largest < math.inf):
                 row = int(np.argmin((chunk >= 0) & (chunk < math.inf)))
                 raise ValueError(
-                    f"sample_weight must be finite and not negative, "
+                    f"sample_weight must be finite, not negative and not masked, "
                     f"but is {chunk[row]} at {locate(start + row)}."
                 )
             self.total += float(chunk.sum())

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from functools import partial
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -23,10 +24,10 @@ from fastgmm.models.mixture import Mixture
 from fastgmm.models.statistics import Statistics
 
 
-def _kept(keep: str | Iterable[str]) -> list[Any]:
-    names = [keep] if isinstance(keep, str) else list(dict.fromkeys(keep))
-    if not all(isinstance(name, str) for name in names):
-        raise checks.refuse("keep", keep, "names of columns, which are strings")
+def _kept(keep: Any) -> list[Any]:
+    names = [keep] if isinstance(keep, str | Integral) else list(dict.fromkeys(keep))
+    if not all(isinstance(name, str | Integral) for name in names):
+        raise checks.refuse("keep", keep, "names of columns, which are strings or integers")
     return names
 
 
@@ -39,6 +40,7 @@ class Estimator(DensityMixin, BaseEstimator):
     device: str = "cpu"
     n_features_in_: int
     feature_names_in_: np.ndarray
+    _columns: list[Any] | None = None  # the `Source.columns` of the fit
     _annotations: Mapping[Result, str] = {"log_densities": "log_density"}
 
     def _marginalizes(self) -> bool:
@@ -73,7 +75,7 @@ class Estimator(DensityMixin, BaseEstimator):
     ) -> Engine:
         """Open rows that must have the fitted model's columns."""
         names = self._names()
-        request = self._request(sample_weight, marginalize, names, n_features, keep)
+        request = self._request(sample_weight, marginalize, names, n_features, keep, self._columns)
         rows = Engine.open(X, request, checks.device(self.device))
         match_columns(type(self).__name__, rows.source, names, n_features)
         return rows
@@ -81,6 +83,13 @@ class Estimator(DensityMixin, BaseEstimator):
     def _names(self, columns: list[int] | slice = slice(None)) -> list[str] | None:
         names = getattr(self, "feature_names_in_", None)
         return None if names is None else names[columns].tolist()
+
+    def _over(self, mixture: Mixture, chosen: list[int]) -> Any:
+        """Return the estimator of some features, which remembers where they came from."""
+        part, known = self._part(mixture, chosen), self._columns
+        # The features of an embedding all come from its one column.
+        part._columns = known if known is None or len(known) == 1 else [known[j] for j in chosen]
+        return part
 
     def __sklearn_is_fitted__(self) -> bool:
         """Say whether there is a model."""
@@ -180,10 +189,10 @@ class Estimator(DensityMixin, BaseEstimator):
         """Return the ``keep`` columns of X with ``label``, ``probability`` and ``log_density``.
 
         One normal gives only the last, and ``missing="marginalize"`` adds ``n_observed``.
-        ``prefix`` goes before these names. The model's columns are taken by name.
+        ``prefix`` goes before these names.
 
-        It is one pass, in input order. Files and streams give a lazy reader of Arrow batches,
-        frames give a frame of their kind, and arrays an Arrow table.
+        It is one pass, in input order. Files, streams and lazy tables give a lazy reader of Arrow
+        batches, frames give a frame of their kind, and arrays an Arrow table.
         """
         kept = _kept(keep)
         rows, densities = self._prepare(X, keep=kept)
@@ -210,6 +219,8 @@ class Estimator(DensityMixin, BaseEstimator):
         rows, densities = self._prepare(X, keep=kept, marginalize=True)
         source, both = rows.source, rows.row_task(("imputed", "variances"), densities)
         names = feature_names(source)
+        if return_variance:  # each result is a pass of its own
+            source.hold_still()
 
         def result(which: int, name: str) -> Any:
             task = partial(one_of, both, which)
@@ -228,7 +239,7 @@ class Estimator(DensityMixin, BaseEstimator):
         """Return the fitted distribution of some columns, which go by name or position."""
         mixture = self._mixture()
         chosen = checks.columns(columns, self._names(), mixture.means.shape[2])
-        return self._part(mixture.marginal(chosen), chosen)
+        return self._over(mixture.marginal(chosen), chosen)
 
     def condition(self, values: Mapping[Any, float]) -> Any:
         """Return the fitted distribution of the other columns, given ``{column: value}``."""
@@ -243,4 +254,4 @@ class Estimator(DensityMixin, BaseEstimator):
         seen = mixture.marginal(known).densities()
         weights = Engine.open(point[None]).per_row("probabilities", seen)
         components = mixture.conditional(known, point, rest)
-        return self._part(components.replace(weights=weights), rest)
+        return self._over(components.replace(weights=weights), rest)

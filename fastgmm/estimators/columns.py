@@ -6,6 +6,7 @@ prediction, so they are matched here, with the messages that its checks expect.
 
 import warnings
 
+from fastgmm.data.features import describe_mismatch
 from fastgmm.data.source import Source
 
 
@@ -21,25 +22,11 @@ def feature_names(source: Source) -> list[str] | None:
     return names if any(is_text) else None
 
 
-def _describe_mismatch(fitted: list[str], given: list[str]) -> str:
-    lines = ["The feature names should match those that were passed during fit."]
-    for heading, names in [
-        ("unseen at fit time", sorted(set(given) - set(fitted))),
-        ("seen at fit time, yet now missing", sorted(set(fitted) - set(given))),
-    ]:
-        if names:
-            shown = names if len(names) <= 5 else [*names[:5], "..."]
-            lines += [f"Feature names {heading}:", *(f"- {name}" for name in shown)]
-    if len(lines) == 1:
-        lines.append("Feature names must be in the same order as they were in fit.")
-    return "\n".join(lines) + "\n"
-
-
 def match_columns(name: str, source: Source, fitted: list[str] | None, n_features: int) -> None:
     """Refuse other columns than those that the estimator of this name was fitted to."""
     given = feature_names(source)
     if given and fitted and given != fitted:
-        raise ValueError(_describe_mismatch(fitted, given))
+        raise ValueError(describe_mismatch(fitted, given))
     if source.n_features != n_features:
         raise ValueError(
             f"X has {source.n_features} features, "

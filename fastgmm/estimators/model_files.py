@@ -67,6 +67,7 @@ def _describe(estimator: Any) -> dict[str, Any]:
         "estimator": kind.__name__,
         "parameters": {name: plain(getattr(estimator, name)) for name in _parameter_names(kind)},
         "attributes": attributes,
+        "columns": estimator._columns,
         "state": estimator._state(),
     }
 
@@ -79,6 +80,8 @@ def _build(content: dict[str, Any], classes: dict[str, type]) -> Any:
         attributes["best_estimator_"] = _build(attributes["best_estimator_"], classes)
     vars(estimator).update(attributes)
     estimator._restore(content["state"])
+    if (columns := content.get("columns")) is not None:
+        estimator._columns = list(columns)
     return estimator
 
 

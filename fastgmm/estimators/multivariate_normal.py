@@ -2,7 +2,7 @@
 
 import warnings
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -26,6 +26,42 @@ from fastgmm.models.statistics import Statistics
 from fastgmm.search.sample import pool_size
 
 
+class _Normal(NamedTuple):
+    """What follows from ``mean_`` and ``covariance_``, with copies by which to notice an edit."""
+
+    statistics: Statistics
+    covariances: np.ndarray  # (1, 1, D, D)
+    factors: np.ndarray | None  # unless it is singular
+
+    @classmethod
+    def of(cls, statistics: Statistics, covariances: np.ndarray) -> "_Normal":
+        factors, is_definite = DENSE.factorise(covariances)
+        # Rounding can leave a dependent column a sliver of variance, which is no density either.
+        variances = covariances[0, 0].diagonal()
+        if is_definite and np.square(factors * np.sqrt(variances)).sum() < 1e15 / len(variances):
+            return cls(statistics, covariances, factors)
+        return cls(statistics, covariances, None)
+
+    def assigned(self, mean: Any, covariance: Any) -> "_Normal":
+        """Return the normal of as many rows with other parameters."""
+        d, statistics = self.covariances.shape[-1], self.statistics
+        statistics = statistics._replace(means=checks.array("mean_", mean, (d,))[None, None])
+        if _is_same(covariance, self.covariances[0, 0]):
+            return self._replace(statistics=statistics)
+        matrix = checks.array("covariance_", covariance, (d, d))
+        spreads = np.sqrt(np.abs(matrix.diagonal()))
+        scaled = matrix / np.outer(*[np.where(spreads > 0, spreads, 1)] * 2)
+        if np.abs(scaled - scaled.T).max() > 1e-5 or np.linalg.eigvalsh(scaled)[0] < -1e-8 * d:
+            raise ValueError("covariance_ should be symmetric and positive semi-definite.")
+        covariances = (matrix + matrix.T)[None, None] / 2
+        scatters = covariances * statistics.counts[0, 0]
+        return self.of(statistics._replace(scatters=scatters), covariances)
+
+
+def _is_same(shown: Any, held: np.ndarray) -> bool:
+    return np.shape(shown) == held.shape and not np.count_nonzero(held != shown)
+
+
 class MultivariateNormal(Estimator):
     """One normal distribution, fitted by maximum likelihood in one pass.
 
@@ -47,6 +83,7 @@ class MultivariateNormal(Estimator):
     ----------
     mean_ : (D,) array
     covariance_ : (D, D) array
+        Either may be assigned or edited, and then holds in every later call.
     precision_ : (D, D) array
         The inverse of the covariance, or its pseudo-inverse if it is singular.
     n_samples_seen_ : float
@@ -59,8 +96,7 @@ class MultivariateNormal(Estimator):
     mean_: np.ndarray
     covariance_: np.ndarray
     n_samples_seen_: float
-    _statistics: Statistics
-    _factors: np.ndarray | None
+    _normal: _Normal
 
     def __init__(
         self,
@@ -97,7 +133,7 @@ class MultivariateNormal(Estimator):
         rows = self._open(X, sample_weight)
         statistics = self._including(rows, None)
         rows.source.require_rows()
-        return self._keep(statistics, feature_names(rows.source))
+        return self._keep(statistics, feature_names(rows.source), rows.source.columns)
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add the rows of X to those seen so far. The result is that of one `fit` to them all.
@@ -106,13 +142,14 @@ class MultivariateNormal(Estimator):
         """
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y, sample_weight)
+        past = self._current().statistics
         rows = self._open_known(X, self.n_features_in_, sample_weight)
-        return self._keep(self._including(rows, self._statistics), self._names())
+        return self._keep(self._including(rows, past), self._names(), self._columns)
 
     def _identity(self, n_features: int, names: list[str] | None) -> dict[str, Any]:
         identity: dict[str, Any] = {"n_features": n_features, "names": names}
         if self._marginalizes():
-            identity["parameters"] = fingerprint(self.mean_, self.covariance_)
+            identity["parameters"] = fingerprint(*map(np.asarray, (self.mean_, self.covariance_)))
         return identity
 
     def statistics(self, X: Any, sample_weight: Any = None) -> SufficientStatistics:
@@ -123,7 +160,7 @@ class MultivariateNormal(Estimator):
         if self._marginalizes():
             self._require_fitted()
             rows = self._open_known(X, self.n_features_in_, sample_weight)
-            values, names = expectation(rows, self._statistics), self._names()
+            values, names = expectation(rows, self._current().statistics), self._names()
         else:
             rows = self._open(X, sample_weight)
             checks.fits_in_memory(Full, 1, rows.source.n_features)
@@ -135,49 +172,57 @@ class MultivariateNormal(Estimator):
         columns = getattr(statistics, "_model", {})
         names = columns.get("names")
         identity = self._identity(columns.get("n_features", 0), names)
-        return self._keep(self._own_statistics(statistics, identity), names)
+        # Statistics of other columns make a model that came from elsewhere.
+        known = self._names(), getattr(self, "n_features_in_", None)
+        is_same = known == (names, identity["n_features"])
+        values = self._own_statistics(statistics, identity)
+        return self._keep(values, names, self._columns if is_same else None)
 
-    def _keep(self, statistics: Statistics, names: Any) -> Self:
+    def _keep(self, statistics: Statistics, names: Any, columns: list[Any] | None = None) -> Self:
         count = float(statistics.counts[0, 0])
         covariances = statistics.scatters / count
-        d = covariances.shape[-1]
-        factors, is_definite = DENSE.factorise(covariances)
-        # Rounding can leave a dependent column a sliver of variance, which is no density either.
-        is_definite = (
-            is_definite
-            and np.square(factors * np.sqrt(covariances[0, 0].diagonal())).sum() < 1e15 / d
-        )
         attributes = {
             "mean_": statistics.means[0, 0].copy(),
-            "covariance_": covariances[0, 0],
+            "covariance_": covariances[0, 0].copy(),
             "n_samples_seen_": count,
-            "_statistics": statistics,
-            "_factors": factors if is_definite else None,
+            "_normal": _Normal.of(statistics, covariances),
+            "_columns": columns,
         }
-        self._replace_fit(attributes, d, names)
+        self._replace_fit(attributes, covariances.shape[-1], names)
         return self
+
+    def _current(self) -> _Normal:
+        """Return the model as its attributes now are, which the user may have edited."""
+        self._require_fitted()
+        normal, mean, covariance = self._normal, self.mean_, self.covariance_
+        if not (
+            _is_same(mean, normal.statistics.means[0, 0])
+            and _is_same(covariance, normal.covariances[0, 0])
+        ):
+            self._normal = normal = normal.assigned(mean, covariance)
+        return normal
 
     @property
     def precision_(self) -> np.ndarray:
         """The inverse of the covariance, or its pseudo-inverse if it is singular."""
-        self._require_fitted()
-        if self._factors is None:
-            return np.linalg.pinv(self.covariance_, 1e-15 * len(self.mean_), hermitian=True)
-        return DENSE.gram(self._factors)[0, 0]
+        _, covariances, factors = self._current()
+        if factors is None:
+            return np.linalg.pinv(covariances[0, 0], 1e-15 * self.n_features_in_, hermitian=True)
+        return DENSE.gram(factors)[0, 0]
 
     def _mixture(self) -> Mixture:
-        self._require_fitted()
-        return Full(np.ones((1, 1)), self.mean_[None, None], self.covariance_[None, None])
+        statistics, covariances, _ = self._current()
+        return Full(np.ones((1, 1)), statistics.means, covariances)
 
     def _densities(self) -> Densities:
-        self._require_fitted()
-        if self._factors is None:
+        statistics, _, factors = self._current()
+        if factors is None:
             raise ValueError(
                 "The fitted covariance is singular (too few rows, or constant or dependent "
                 "columns), so there is no density. Drop such columns, or use GaussianMixture(1), "
                 "which adds a floor."
             )
-        return Densities(DENSE, np.zeros((1, 1)), self._statistics.means, self._factors)
+        return Densities(DENSE, np.zeros((1, 1)), statistics.means, factors)
 
     def _dtype(self) -> np.dtype:
         return FLOAT32
@@ -187,12 +232,16 @@ class MultivariateNormal(Estimator):
     ) -> tuple[Engine, Densities]:
         self._require_fitted()
         rows = self._open_known(X, self.n_features_in_, sample_weight, **request)
-        if self._factors is None and isinstance(rows.source, Table):
-            rows.source.require_finite()  # a fault in X is named before one in the model
-        return rows, self._densities()
+        try:
+            return rows, self._densities()
+        except ValueError:
+            if isinstance(rows.source, Table):
+                rows.source.require_finite()  # a fault in X is named before one in the model
+            raise
 
     def _part(self, mixture: Mixture, columns: list[int]) -> Self:
-        statistics = mixture.as_statistics(self._statistics.counts, self._statistics.row_weight)
+        whole = self._current().statistics
+        statistics = mixture.as_statistics(whole.counts, whole.row_weight)
         return type(self)(**self.get_params())._keep(statistics, self._names(columns))
 
     def mahalanobis(self, X: Any) -> Any:
@@ -206,10 +255,8 @@ class MultivariateNormal(Estimator):
         return self._draw(n_samples, random_state)[0]
 
     def _state(self) -> dict[str, Any]:
-        return {
-            "scatter": self._statistics.scatters[0, 0],
-            "row_weight": self._statistics.row_weight,
-        }
+        statistics = self._current().statistics
+        return {"scatter": statistics.scatters[0, 0], "row_weight": statistics.row_weight}
 
     def _restore(self, state: dict[str, Any]) -> None:
         d = self.n_features_in_

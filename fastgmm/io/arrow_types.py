@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from fastgmm.io.base import EMPTY, LIST, NUMBER, OTHER_VECTOR, TEXT, TIMESTAMP
+from fastgmm.io.kinds import EMPTY, LIST, NUMBER, OTHER_VECTOR, TEXT, TIMESTAMP
 
 _SPARK_VECTOR = ["type", "size", "indices", "values"]
 

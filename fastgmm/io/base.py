@@ -11,15 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from fastgmm.io.kinds import NUMBER
+
 logger = logging.getLogger("fastgmm")
 
 _BATCH_BYTES, _WIDE_BATCH_BYTES, _LEAST_BATCH_ROWS = 4 << 20, 16 << 20, 2048
 PIECE_BYTES = 32 << 20
 HEAD_ROWS = 200  # enough to tell what a column holds, and cheap over thousands of files
-
-# Kinds of column. They double as the reasons in ``Scan.left_out``.
-NUMBER, LIST, EMPTY, TEXT, TIMESTAMP = "number", "list of numbers", "empty", "text", "timestamp"
-OTHER_VECTOR = "vectors as text, nested lists or Spark's type"
 
 
 class Piece(NamedTuple):

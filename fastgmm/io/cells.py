@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastgmm.io.base import EMPTY, NUMBER, OTHER_VECTOR, TEXT, TIMESTAMP
+from fastgmm.io.kinds import EMPTY, NUMBER, OTHER_VECTOR, TEXT, TIMESTAMP
 
 PADDING = ' \t\xa0"'  # a quote stays in its cell when a space precedes it
 # A dash is not here: it also stands for zero, and for "no unit" in a row of units.

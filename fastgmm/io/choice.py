@@ -6,23 +6,14 @@ from typing import cast
 
 import pyarrow as pa
 
-from fastgmm.io.base import (
-    EMPTY,
-    LIST,
-    NUMBER,
-    OTHER_VECTOR,
-    StoredTable,
-    abridge,
-    logger,
-    position_name,
-)
+from fastgmm.io.base import StoredTable, abridge, logger, position_name
 from fastgmm.io.cells import is_number
 from fastgmm.io.counters import TELLING_ROWS, index_columns
+from fastgmm.io.kinds import EMPTY, LIST, NUMBER, VECTORS
 
 Selection = str | int | Iterable[str | int]
 
 EXCLUDED, _NOT_CHOSEN, _ROW_COUNTER = "excluded", "not chosen", "row counter"
-_VECTORS = LIST, OTHER_VECTOR
 
 
 def describe_reasons(left_out: Mapping[str, str]) -> str:
@@ -80,7 +71,7 @@ class Catalogue:
 
     def require_features(self, names: Sequence[str]) -> None:
         """Raise unless the columns are plain numbers or one embedding, in every file."""
-        vectors = [name for name in names if self._kind(name) in _VECTORS]
+        vectors = [name for name in names if self._kind(name) in VECTORS]
         if vectors and len(names) > 1:
             plain = [name for name in names if name not in vectors]
             choices = [f"columns={[name]}" for name in vectors if self._kind(name) == LIST][:3]
@@ -151,7 +142,7 @@ class Catalogue:
     def _reasons_against(self, excluded: dict[str, str]) -> dict[str, str]:
         kinds = {name: self._kind(name) for name in self._stored}
         reasons = dict.fromkeys(self._row_counters(), _ROW_COUNTER)
-        reasons |= {name: kind for name, kind in kinds.items() if kind not in (NUMBER, *_VECTORS)}
+        reasons |= {name: kind for name, kind in kinds.items() if kind not in (NUMBER, *VECTORS)}
         return reasons | dict.fromkeys(self._keys, "partition key") | excluded
 
     def _row_counters(self) -> set[str]:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastgmm.io.base import EMPTY, HEAD_ROWS, NUMBER, Column, DataFile, StoredTable
+from fastgmm.io.base import HEAD_ROWS, Column, DataFile, StoredTable
 from fastgmm.io.cells import clean, is_missing, is_word, kind_of_cells
 from fastgmm.io.counters import is_counter
 from fastgmm.io.csv_blocks import CsvRows
@@ -17,6 +17,7 @@ from fastgmm.io.csv_layout import find_layout
 from fastgmm.io.csv_text import CsvOptions, quote
 from fastgmm.io.csv_totals import is_total
 from fastgmm.io.decimal_mark import CellError, evident_mark, marks_in, search_mark, to_floats
+from fastgmm.io.kinds import EMPTY, NUMBER
 from fastgmm.io.thread_map import thread_map
 
 _TELLING_CELLS = 3  # a column's kind must not hang on one bad cell

@@ -6,10 +6,11 @@ from decimal import Decimal
 from itertools import pairwise
 from typing import NamedTuple
 
-from fastgmm.io.base import NUMBER, DataFile
+from fastgmm.io.base import DataFile
 from fastgmm.io.cells import is_integer, is_number, is_word, kind_of_cells
 from fastgmm.io.csv_separator import table_width
 from fastgmm.io.csv_text import CsvOptions, Record, quote
+from fastgmm.io.kinds import NUMBER
 
 # Also months and days, such as 202401.
 _YEAR = re.compile(r"(1[89]|20)\d\d((0[1-9]|1[0-2])([0-3]\d)?|\.0)?|2100")

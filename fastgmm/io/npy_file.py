@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from fastgmm.io import base
-from fastgmm.io.base import LIST, NUMBER, TEXT, TIMESTAMP, Column, DataFile, Rows, StoredTable
+from fastgmm.io.base import Column, DataFile, Rows, StoredTable
 from fastgmm.io.counters import has_key_name, is_counter
+from fastgmm.io.kinds import LIST, NUMBER, OTHER_VECTOR, TEXT, TIMESTAMP
 
 _LONGEST_HEADER = 1 << 22  # NumPy's own limit is reached by a few hundred fields
 _KINDS = dict.fromkeys("biuf", NUMBER) | {"S": TEXT, "U": TEXT, "m": TIMESTAMP, "M": TIMESTAMP}
@@ -98,7 +99,7 @@ class NpyTable(StoredTable):
 
 def _kind(dtype: np.dtype) -> str:
     if dtype.ndim and _kind(dtype.base) == NUMBER:
-        return LIST if dtype.ndim == 1 else base.OTHER_VECTOR
+        return LIST if dtype.ndim == 1 else OTHER_VECTOR
     return _KINDS.get(dtype.kind, str(dtype))
 
 

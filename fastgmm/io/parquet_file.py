@@ -9,8 +9,9 @@ import pyarrow.parquet as pq
 
 from fastgmm.io import base
 from fastgmm.io.arrow_types import extension_name, kind_of
-from fastgmm.io.base import EMPTY, HEAD_ROWS, NUMBER, Column, DataFile, Rows, StoredTable
+from fastgmm.io.base import HEAD_ROWS, Column, DataFile, Rows, StoredTable
 from fastgmm.io.counters import has_key_name, is_counter
+from fastgmm.io.kinds import EMPTY, NUMBER
 
 # Without a buffer, pyarrow loads whole column chunks, however large their row group.
 _BUFFER_BYTES = 1 << 16

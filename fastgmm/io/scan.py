@@ -20,48 +20,6 @@ from fastgmm.io.spill import Spill
 _AnyTable = CsvTable | NpyTable | ParquetTable
 
 
-def scan(
-    path_or_glob: PathLike | Iterable[PathLike],
-    columns: Selection | None = None,
-    *,
-    exclude: Selection = (),
-    separator: str | None = None,
-    decimal: str | None = None,
-    header: bool | None = None,
-    skip_rows: int | None = None,
-    encoding: str = "utf-8",
-) -> "Scan":
-    """Find the numeric table in Parquet, CSV or .npy files, without loading it.
-
-    Parameters
-    ----------
-    path_or_glob : path, or list of paths
-        Files, globs or folders. A list keeps its order.
-    columns : list of str, optional
-        The features. By default they are the numeric columns, less partition keys and row
-        counters. Files without names also take positions.
-    exclude : list of str
-        Columns that are not features.
-    separator : str, optional
-        The character between the cells of a CSV file. Two spaces stand for any run of them.
-    decimal : {".", ","}, optional
-        The decimal mark of a CSV file. The other one then separates thousands.
-    header : bool, optional
-        Whether the first row of a CSV file's table names the columns.
-    skip_rows : int, optional
-        The number of lines above a CSV file's table, which includes its header.
-    encoding : str
-        The text encoding of a CSV file.
-
-    Returns
-    -------
-    Scan
-    """
-    options = CsvOptions(separator, decimal, header, skip_rows, encoding)
-    files = [DataFile(path) for path in find_files(path_or_glob)]
-    return Scan([_open_source(file, options) for file in files], columns, exclude)
-
-
 def _open_source(file: DataFile, options: CsvOptions) -> _AnyTable:
     found = format_of(file.path)
     if found == "csv":
@@ -87,9 +45,14 @@ class Scan:
     """
 
     def __init__(
-        self, sources: Sequence[_AnyTable], columns: Selection | None, exclude: Selection
+        self,
+        paths: PathLike | Iterable[PathLike],
+        options: CsvOptions,
+        columns: Selection | None,
+        exclude: Selection,
     ) -> None:
-        files = [source.file for source in sources]
+        files = [DataFile(path) for path in find_files(paths)]
+        sources = [_open_source(file, options) for file in files]
         self._sources, self._catalogue = sources, Catalogue(sources, find_partition_keys(files))
         self._spills: list[Spill] = []
         self.paths = [file.path for file in files]

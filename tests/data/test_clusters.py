@@ -89,10 +89,70 @@ def test_spark_array_and_vector_columns(spark, as_vector):
     assert (list(row["features"]), row["prediction"]) == (X[7].tolist(), model.predict(X[7:8])[0])
 
 
-def test_spark_merges_many_partitions_on_the_workers(spark, monkeypatch):
-    monkeypatch.setattr("fastgmm.data.on_spark._MOST_TALLIES", 2)
+@pytest.mark.parametrize("driver_bytes", [1, 4000])
+def test_spark_merges_large_results_on_the_workers(spark, monkeypatch, driver_bytes):
+    monkeypatch.setattr("fastgmm.data.on_spark._DRIVER_BYTES", driver_bytes)
+    monkeypatch.setattr("fastgmm.data.on_spark._FAN_IN", 4)
     frame = spark.createDataFrame(pa.table(list(X.T), ["a.b", "c`d", "e f"])).repartition(5)
     assert_close(parameters(textbook(frame, START)), parameters(textbook(X, START)), 1e-9)
+
+
+def test_spark_counts_the_partitions_that_it_reads(spark):
+    """A count needs only the keys, for which Spark would plan fewer partitions."""
+    from fastgmm.data.opening import open_source
+    from fastgmm.data.source import Request
+
+    settings = {
+        "spark.sql.autoBroadcastJoinThreshold": "-1",
+        "spark.sql.shuffle.partitions": "6",
+        "spark.sql.adaptive.advisoryPartitionSizeInBytes": "400k",
+        "spark.sql.adaptive.coalescePartitions.minPartitionSize": "400k",
+    }
+    before = {name: spark.conf.get(name) for name in settings}
+    a, b = (
+        spark.createDataFrame(pa.table({"id": np.arange(len(X)), **columns}))
+        for columns in ({"a": X[:, 0], "b": X[:, 1]}, {"c": X[:, 2]})
+    )
+    try:
+        for name, value in settings.items():
+            spark.conf.set(name, value)
+        sampled = a.join(b, "id").drop("id").sample(0.9, seed=1)
+        source = open_source(sampled, Request()).for_fitting(5000, rng := np.random.default_rng(0))
+        positions = source.draw(5000, rng).positions
+        assert len(set(positions)) == len(positions)
+        assert source.n_rows == len(sampled.toArrow())
+    finally:
+        for name, value in before.items():
+            spark.conf.set(name, value)
+
+
+def test_spark_takes_the_vectors_that_a_model_came_from(spark):
+    table = pa.table({"id": np.arange(50), "other": (-X[:50]).tolist(), "emb": X[:50].tolist()})
+    model = MultivariateNormal().fit(spark.createDataFrame(table.select(["id", "emb"])))
+    found = model.annotate(spark.createDataFrame(table), "id").toArrow().sort_by("id")
+    assert_allclose(found["log_density"], model.score_samples(X[:50]))
+    assert_allclose(found["log_density"], model.score_samples(table))
+
+
+@pytest.mark.parametrize("route", ["objects", "arrow", "file"])
+def test_dask_embeddings_and_series(route, tmp_path):
+    rows = X[:600].astype("f4")
+    frame = pd.DataFrame({"price": X[:600, 0], "emb": list(rows)})
+    frame.to_parquet(tmp_path / "t.parquet")
+    with dask.config.set({"scheduler": "synchronous", "dataframe.convert-string": route == "file"}):
+        if route == "arrow":
+            frame = frame.astype({"emb": pd.ArrowDtype(pa.list_(pa.float32()))})
+        lazy = dd.read_parquet(tmp_path) if route == "file" else dd.from_pandas(frame, 3)
+        with pytest.raises(ValueError, match=r"\['emb'\] or \['price'\]"):
+            MultivariateNormal().fit(lazy)
+        for given in lazy[["emb"]], lazy["emb"]:
+            model = MultivariateNormal().fit(given)
+            assert_allclose(model.mean_, rows.mean(axis=0, dtype=float), rtol=1e-5)
+            assert_allclose(model.score_samples(lazy).compute(), model.score_samples(rows), 1e-5)
+        assert len(model.annotate(lazy, "price").compute()) == len(model.impute(lazy).compute())
+        assert_allclose(MultivariateNormal().fit(lazy["price"]).mean_, X[:600, 0].mean())
+        with pytest.raises(ValueError, match="Expected 2D"):
+            MultivariateNormal().fit(lazy["price"].rename(None))
 
 
 def test_spark_columns_that_are_no_features_are_refused(spark):

@@ -45,7 +45,6 @@ FORMS = {
     "unaligned": unaligned,
     "big-endian": lambda X: X.astype(">f8"),
     "int8": lambda X: X.astype(np.int8),
-    "float16": lambda X: X.astype(np.float16),
     "longdouble": lambda X: X.astype(np.longdouble),
     "object": lambda X: X.astype(object),
     "list": np.ndarray.tolist,
@@ -135,7 +134,6 @@ GOOD = [1.0, 2.0, 3.0]
         (pd.DataFrame({"a": pd.date_range("2020", periods=3)}), "column 0.*datetime"),
         (pd.DataFrame({"a": [1j, 2, 3]}), "column 0.*complex"),
         (pl.DataFrame({"kind": list("xyz")}), "column 0.*text"),
-        (pl.LazyFrame({"a": GOOD}), "lazy frame"),
         (np.array([[1, 2], [3, "n/a"]], object), "'n/a' at row 1, column 1"),
         ([[1, 2], [3, "n/a"]], "'n/a'.* at row 1, column 1"),
         (np.array([["1", "2"], ["3", "4"]]), "text"),
@@ -182,8 +180,7 @@ def test_weights_of_any_magnitude_work_in_float32(scale):
 def test_columns_are_matched_by_name():
     frame = pd.DataFrame(two_groups(), columns=["a", "b"])
     fitted = GaussianMixture(2).fit(frame)
-    with pytest.raises(ValueError, match="same order"):
-        fitted.predict(frame[["b", "a"]])
+    np.testing.assert_array_equal(fitted.predict(frame[["b", "a"]]), fitted.predict(frame))
     with pytest.raises(ValueError, match=r"unseen at fit time:\n- c\n.*missing:\n- b"):
         fitted.predict(frame.rename(columns={"b": "c"}))
     with pytest.raises(ValueError, match="X has 3 features"):

@@ -80,14 +80,14 @@ def test_a_buffer_may_be_filled_again_for_each_batch():
 
 
 @pytest.mark.usefixtures("small_pool")
-@pytest.mark.parametrize("as_pairs", [False, True])
-def test_weights_come_as_an_array_or_with_each_batch(as_pairs):
+@pytest.mark.parametrize("in_batches", [False, True])
+def test_weights_come_as_an_array_or_with_each_batch(in_batches):
     X, model = problem(30_000, 2, 2, "full")
     weights = np.random.default_rng(0).random(len(X))
-    if as_pairs:
-        found = textbook(
-            batches(lambda: zip(np.split(X, 3), np.split(weights, 3), strict=True)), model
-        )
+    if in_batches:
+        pairs = zip(np.split(X, 3), np.split(weights, 3), strict=True)
+        parts = [{"X": rows, "sample_weight": own} for rows, own in pairs]
+        found = textbook(batches(lambda: parts), model)
     else:
         found = textbook(stream(X, 7000), model, sample_weight=weights)
     assert_close(parameters(found), parameters(textbook(X, model, sample_weight=weights)), 1e-9)

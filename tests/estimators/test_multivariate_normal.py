@@ -4,6 +4,7 @@ import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
+import fastgmm
 from fastgmm import MultivariateNormal
 from tests.helpers import assert_close, both_dtypes, problem
 
@@ -62,3 +63,23 @@ def test_sample_has_the_fitted_moments():
     spread = np.sqrt(model.covariance_.diagonal())
     assert np.abs((mean - model.mean_) / spread).max() < 0.01
     assert np.abs((covariance - model.covariance_) / np.outer(spread, spread)).max() < 0.01
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_assigned_parameters_take_effect(in_place, tmp_path):
+    X, mean, covariance = np.random.default_rng(0).normal(size=(50, 2)), [5, 6], [[4, 1], [1, 9]]
+    model = MultivariateNormal().fit(X)
+    model.score(X)
+    if in_place:
+        model.mean_[:], model.covariance_[:] = mean, covariance
+    else:
+        model.mean_, model.covariance_ = mean, covariance
+    model.save(tmp_path / "model")
+    for each in model, fastgmm.load(tmp_path / "model"), model.marginal([0, 1]):
+        expected = scipy.stats.multivariate_normal(mean, covariance).logpdf(X)
+        np.testing.assert_allclose(each.score_samples(X), expected)
+        np.testing.assert_allclose(each.precision_, np.linalg.inv(covariance))
+    np.testing.assert_allclose(model.partial_fit(X).mean_, (X.mean(axis=0) + mean) / 2)
+    model.covariance_ = np.array([[1.0, 2], [2, 1]])
+    with pytest.raises(ValueError, match="positive semi-definite"):
+        model.sample()

@@ -12,6 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastgmm import GaussianMixture, MultivariateNormal, scan
+from fastgmm.data.readers import HOST
 from fastgmm.data.scanned import Scanned
 from fastgmm.data.source import Request
 from fastgmm.io import csv_blocks
@@ -173,10 +174,9 @@ def test_halves_are_computed_as_float32(name):
     assert_allclose(means[0], HALVES.astype(float).mean(axis=0), rtol=1e-5)
 
 
-def opened(files, columns, n_features):
+def opened(files, columns=None, n_features=None):
     """Open files as a model does that remembers ``columns`` and has no feature names."""
-    remembering = type("Remembering", (Request,), {"columns": columns})
-    return Scanned(files, remembering(n_features=n_features))
+    return Scanned(files, Request(n_features=n_features, columns=columns), HOST)
 
 
 @pytest.mark.parametrize("name", ["t.csv", "t.npy"])
@@ -186,13 +186,11 @@ def test_columns_without_names_are_remembered(name):
         np.savetxt(f"{stem}.csv", rows, delimiter=",")
         np.save(f"{stem}.npy", rows)
     narrow = name.replace("t", "narrow", 1)
-    assert Scanned(scan(name), Request()).columns is None
-    assert Scanned(scan(name, [3, 0]), Request()).columns == ["x3", "x0"]
-    assert Scanned(scan(name, exclude=[0, 1]), Request()).columns == ["x2", "x3"]
+    assert opened(scan(name)).columns is None
+    assert opened(scan(name, [3, 0])).columns == ["x3", "x0"]
+    assert opened(scan(name, exclude=[0, 1])).columns == ["x2", "x3"]
     source = opened(scan(name), ["x3", "x0"], 2)
-    assert_array_equal(
-        source.sample(400, np.random.default_rng(0)).reader.view(X.dtype), wide[:, [3, 0]]
-    )
+    assert_array_equal(source.draw(400, np.random.default_rng(0)).rows, wide[:, [3, 0]])
     assert opened(scan(name, [1, 2]), ["x3", "x0"], 2).columns == ["x1", "x2"]
     assert opened(scan(narrow), ["x2", "x3"], 2).n_features == 2
     with pytest.raises(ValueError, match="no column 'x3'"):
@@ -202,7 +200,7 @@ def test_columns_without_names_are_remembered(name):
 def test_an_embedding_is_remembered():
     columns = {"price": X[:, 0], "other": VECTORS["list"], "emb": VECTORS["tensor"]}
     pq.write_table(pa.table(columns), "t.parquet")
-    assert Scanned(scan("t.parquet", ["emb"]), Request()).columns == ["emb"]
+    assert opened(scan("t.parquet", ["emb"])).columns == ["emb"]
     assert opened(scan("t.parquet"), ["emb"], 2).columns == ["emb"]
     assert opened(scan("t.parquet", ["other"]), ["emb"], 2).columns == ["other"]
     np.save("t.npy", X)
