@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from sklearn.utils import check_random_state
 
 from fastgmm.data.source import Random, Source
 from fastgmm.em.settings import Settings
@@ -122,11 +123,11 @@ def device(value: Any) -> str:
 
 
 def generator(value: Any) -> np.random.Generator:
-    """Check ``random_state``. None gives fresh entropy, and never NumPy's global generator."""
-    if isinstance(value, np.random.RandomState):
-        return np.random.default_rng(value.randint(2**31, size=4))
+    """Check ``random_state``. None draws a seed from NumPy's global generator."""
+    if value is None or isinstance(value, np.random.RandomState):
+        return np.random.default_rng(check_random_state(value).randint(2**31, size=4))
     is_seed = isinstance(value, Integral) and 0 <= int(value) < 2**32
-    if not (is_seed or value is None or isinstance(value, np.random.Generator)):
+    if not (is_seed or isinstance(value, np.random.Generator)):
         expected = "None, an integer in [0, 2**32), a RandomState or a Generator"
         raise refuse("random_state", value, expected)
     return np.random.default_rng(value)
@@ -134,8 +135,8 @@ def generator(value: Any) -> np.random.Generator:
 
 def scikit_learn_stream(value: Any) -> Random:
     """Check ``random_state``, and give the numbers that scikit-learn would draw from it."""
-    if isinstance(value, np.random.RandomState):
-        return value
+    if value is None or isinstance(value, np.random.RandomState):
+        return check_random_state(value)
     rng = generator(value)
     return np.random.RandomState(int(value)) if isinstance(value, Integral) else rng
 

@@ -1,17 +1,44 @@
-"""Copying a fit to and from the scikit-learn class of the same name."""
+"""Standing in for the scikit-learn class of the same name, and copying a fit to and from it."""
 
 import copy
-from typing import Any
+import inspect
+from typing import Any, TypeVar
 
 import numpy as np
+import sklearn.mixture
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+Class = TypeVar("Class", bound=type)
 
 _OURS_ALONE = ("reg_covar_", "floors_", "shrinkage_", "degenerate_components_", "n_samples_seen_")
+# The steps of scikit-learn's algorithm, which its subclasses override.
+_THEIR_STEPS = {
+    name
+    for kind in (sklearn.mixture.GaussianMixture, sklearn.mixture.BayesianGaussianMixture)
+    for name, _ in inspect.getmembers(kind, inspect.isfunction)
+    if name.startswith("_") and not name.endswith("__") and not hasattr(BaseEstimator, name)
+}
 
 
 def _their_class(name: str) -> Any:
-    import sklearn.mixture  # slow to import, and most programs never need it
-
     return getattr(sklearn.mixture, name)
+
+
+def stands_in(kind: Class) -> Class:
+    """Let a class pass ``isinstance`` checks for its namesake, from which it inherits nothing."""
+    return _their_class(kind.__name__).register(kind)
+
+
+def refuse_unused_steps(kind: type) -> None:
+    """Refuse a subclass whose changes to scikit-learn's algorithm would have no effect."""
+    ours = [base for base in kind.__mro__ if base.__module__.startswith("fastgmm.")]
+    called = {name for base in ours for name in vars(base)}
+    if steps := sorted(name for name in _THEIR_STEPS - called if hasattr(kind, name)):
+        raise TypeError(
+            f"{kind.__name__} overrides {', '.join(steps)}, which fastgmm never calls. To change a "
+            "step, write the loop with statistics() and update(), or subclass scikit-learn's class."
+        )
 
 
 def _copy_fit(model: Any) -> dict[str, Any]:
@@ -21,8 +48,6 @@ def _copy_fit(model: Any) -> dict[str, Any]:
 
 def from_sklearn(kind: Any, name: str, model: Any) -> Any:
     """Return our estimator of a ``kind``, with a scikit-learn model's settings and fit."""
-    from sklearn.utils.validation import check_is_fitted
-
     if not isinstance(model, _their_class(name)):
         raise TypeError(f"Expected scikit-learn's {name}, not {type(model).__name__}.")
     check_is_fitted(model)

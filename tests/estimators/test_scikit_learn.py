@@ -1,6 +1,7 @@
 """We stand in for scikit-learn: its results, its estimator checks and its tools."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -62,7 +63,12 @@ def test_estimator_checks(estimator, check):
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("estimator", ESTIMATORS)
 def test_column_name_checks(estimator):
-    estimator_checks.check_dataframe_column_names_consistency(type(estimator).__name__, estimator)
+    """The check fails where it expects columns in another order to be refused, and no sooner."""
+    check = estimator_checks.check_dataframe_column_names_consistency
+    with pytest.raises(AssertionError, match="did not raise") as failure:
+        check(type(estimator).__name__, estimator)
+    found = next(entry.locals for entry in failure.traceback if "X_bad" in entry.locals)
+    assert list(found["X_bad"]) == list(found["X"])[::-1], "we take columns by name"
 
 
 def assert_same_fit(ours, theirs):
@@ -117,6 +123,61 @@ def test_conversions(family, dtype):
         assert other.set_params(warm_start=True).fit(X).converged_
     with pytest.raises(TypeError, match="not BayesianGaussianMixture"):
         GaussianMixture.from_sklearn(sklearn.mixture.BayesianGaussianMixture())
+
+
+@pytest.mark.parametrize("kind", [GaussianMixture, BayesianGaussianMixture])
+def test_we_pass_checks_of_the_type(kind):
+    for name in "GaussianMixture", "BayesianGaussianMixture":
+        theirs = getattr(sklearn.mixture, name)
+        for ours in kind, type("Own", (kind,), {}):
+            assert isinstance(ours(), theirs) == (name == kind.__name__)
+        assert not isinstance(MultivariateNormal(), theirs)
+
+
+@pytest.mark.parametrize("kind", [GaussianMixture, BayesianGaussianMixture, GaussianMixtureIC])
+@pytest.mark.parametrize("step", ["_m_step", "_e_step", "_initialize", "_estimate_wishart_full"])
+def test_a_step_that_is_never_called_cannot_be_overridden(kind, step):
+    mixin = type("Mixin", (), {step: lambda self: None})
+    for bases, members in [((kind,), vars(mixin)), ((mixin, kind), {})]:
+        with pytest.raises(TypeError, match=f"Own overrides {step}, which fastgmm never calls"):
+            type("Own", bases, dict(members))
+
+
+def test_an_overridden_count_of_parameters_is_used():
+    class Free(GaussianMixture):
+        def _n_parameters(self):
+            return 0
+
+    model = Free().fit(X := two_groups())
+    assert model.bic(X) == pytest.approx(-2 * len(X) * model.score(X))
+
+
+def test_no_seed_means_numpys_global_generator():
+    X, _ = problem(500, 3, 4, "full", spread=6)
+    params = {"init_params": "random", "tol": 1e-3, "reg_covar": 1e-6}
+    fits, draws = [], []
+    for kind in partial(GaussianMixture, solver="em"), sklearn.mixture.GaussianMixture:
+        np.random.seed(3)  # noqa: NPY002
+        fits.append(kind(4, **params).fit(X))
+    assert_same_fit(*fits)
+    for seed in 0, 0, 1:
+        np.random.seed(seed)  # noqa: NPY002
+        draws.append(GaussianMixture(3).fit(X).sample(3)[0].tobytes())
+    assert draws[0] == draws[1] != draws[2]
+    state = pickle.dumps(np.random.get_state())  # noqa: NPY002
+    GaussianMixture(3, random_state=0).fit(X).sample(3)
+    MultivariateNormal().fit(X)
+    assert pickle.dumps(np.random.get_state()) == state  # noqa: NPY002
+
+
+def test_the_chosen_model_converts():
+    X = pd.DataFrame(two_groups(), columns=["a", "b"])
+    ours = GaussianMixtureIC((1, 2, 3), random_state=0).fit(X)
+    ours.means_ = ours.means_ + 0.5
+    theirs = ours.to_sklearn()
+    assert type(theirs) is sklearn.mixture.GaussianMixture
+    assert ours.best_params_.items() <= theirs.get_params().items()
+    assert_close([theirs.score_samples(X)], [ours.score_samples(X)], 1e-9)
 
 
 def test_pipeline_grid_search_clone_and_pickle():
