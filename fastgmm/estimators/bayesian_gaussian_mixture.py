@@ -37,6 +37,7 @@ def _as_posterior(fit: Fit, settings: Settings) -> Fit:
     return fit._replace(degenerate={}, prior=settings.prior)
 
 
+@exchange.stands_in
 class BayesianGaussianMixture(MixtureEstimator):
     """A variational Bayesian mixture of normals; a drop-in for scikit-learn's class.
 

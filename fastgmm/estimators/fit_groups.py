@@ -148,6 +148,7 @@ def fit_groups(estimator: Any, X: Any, groups: Any, sample_weight: Any = None) -
     is_start = estimator.__sklearn_is_fitted__() and "warm_start" in estimator.get_params()
     if is_start:
         request = request._replace(names=estimator._names(), n_features=estimator.n_features_in_)
+        request = request._replace(columns=estimator._columns)
     grouping = Grouping.open(X, groups, request)
     table: Table = grouping.table
     if is_start:

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 _ASSUMED_ROWS = 100  # per component, behind a model that was not fitted here
 
 
+@exchange.stands_in
 class GaussianMixture(PointEstimate):
     """A mixture of normal distributions, fitted by EM; a drop-in for scikit-learn's class.
 
@@ -184,6 +185,7 @@ class GaussianMixture(PointEstimate):
         else:
             rows, seen = self._open(X, sample_weight), 0.0
             names, dtype = feature_names(rows.source), rows.source.dtype
+        columns = rows.source.columns if fit is None else self._columns
         known = {} if fit is None else fit.degenerate
 
         for source in rows.source.steps():
@@ -203,7 +205,8 @@ class GaussianMixture(PointEstimate):
             seen > _ASSUMED_ROWS * settings.n_components
         ):  # before that, few rows explain any trouble
             warn_about_components(fit, names, stacklevel=3, known=known)
-        return self._keep(fit._replace(total_weight=seen), dtype, names, _stream=stream)
+        fit = fit._replace(total_weight=seen)
+        return self._keep(fit, dtype, names, _stream=stream, _columns=columns)
 
     def _state(self) -> dict[str, Any]:
         stream = self._stream

@@ -1,11 +1,13 @@
 """`GaussianMixtureIC`: the best of several mixtures, by an information criterion."""
 
+import copy
 import os
 import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
+import sklearn.mixture
 from sklearn.exceptions import ConvergenceWarning
 
 from fastgmm.data.source import Source
@@ -133,6 +135,14 @@ class GaussianMixtureIC(PointEstimate):
     def _family(self) -> Family:
         return FAMILIES[self.best_params_["covariance_type"]]
 
+    def to_sklearn(self) -> sklearn.mixture.GaussianMixture:
+        """Return the winner as scikit-learn's class, as `GaussianMixture.to_sklearn` does."""
+        self._require_fitted()
+        best = copy.copy(self.best_estimator_)
+        for name in vars(best).keys() - best.get_params().keys():  # they may have been assigned
+            setattr(best, name, getattr(self, name, getattr(best, name)))
+        return best.to_sklearn()
+
     def _outcome(self, X: Any, sample_weight: Any) -> Outcome:
         sizes = sorted(
             {
@@ -168,7 +178,9 @@ class GaussianMixtureIC(PointEstimate):
         fit = winner.fit._replace(total_weight=source.total_weight)
         chosen: dict[str, Any] = {"n_components": winner.k, "covariance_type": winner.family.name}
         params = {name: value for name, value in self.get_params().items() if name != "criterion"}
-        best = GaussianMixture(**params | chosen)._keep(fit, source.dtype, names)
+        best = GaussianMixture(**params | chosen)._keep(
+            fit, source.dtype, names, _columns=source.columns
+        )
         attributes = {
             name: value for name, value in vars(best).items() if name not in best.get_params()
         }

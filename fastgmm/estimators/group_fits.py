@@ -68,6 +68,7 @@ class GroupFits(Mapping[Any, Any]):
     def __init__(self, estimator: Any, grouping: Grouping, stack: Stack | None) -> None:
         self._template, self._stack, self._totals = estimator, stack, grouping.totals
         self._dtype, self._names = grouping.table.dtype, feature_names(grouping.table)
+        self._columns = grouping.table.columns
         self._places = {key: place for place, key in enumerate(grouping.keys)}
         self._estimators: dict[int, Any] = {}  # of the other classes, whose shapes may differ
         self.failures: dict[Any, str] = {}
@@ -80,8 +81,8 @@ class GroupFits(Mapping[Any, Any]):
         if self._stack is None:
             return self._estimators[place]
         fit = self._stack.get(place)._replace(total_weight=float(self._totals[place]))
-        n_iter = int(self._stack.n_iter[place])
-        return copy.copy(self._template)._keep(fit, self._dtype, self._names, n_iter_=n_iter)
+        more = {"n_iter_": int(self._stack.n_iter[place]), "_columns": self._columns}
+        return copy.copy(self._template)._keep(fit, self._dtype, self._names, **more)
 
     def __contains__(self, key: object) -> bool:
         """Say whether the group was fitted, without building its estimator."""

@@ -11,7 +11,7 @@ from fastgmm.em.fit import Fit
 from fastgmm.em.online import take_step
 from fastgmm.em.settings import Given, Problem, Settings
 from fastgmm.engine.engine import Engine
-from fastgmm.estimators import checks
+from fastgmm.estimators import checks, exchange
 from fastgmm.estimators.attributes import attributes_of, exact_value, lower_factors
 from fastgmm.estimators.base import Estimator
 from fastgmm.estimators.columns import feature_names
@@ -59,6 +59,11 @@ class MixtureEstimator(Estimator):
     n_samples_seen_: float
     _annotations = {"labels": "label", "confidences": "probability", "log_densities": "log_density"}  # noqa: RUF012
     _plain_class: ClassVar[Any]  # of marginals, conditionals and adaptations
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Refuse a subclass that overrides a step of scikit-learn's algorithm."""
+        super().__init_subclass__(**options)
+        exchange.refuse_unused_steps(cls)
 
     # From the attributes to a model.
 
@@ -132,7 +137,7 @@ class MixtureEstimator(Estimator):
         model = self._plain_class(
             fit.mixture.n_components, covariance_type=fit.mixture.name, **params
         )
-        return model._keep(fit, self._dtype(), names)
+        return model._keep(fit, self._dtype(), names, _columns=self._columns)
 
     def _part(self, mixture: Mixture, columns: list[int]) -> Any:
         fit = self._current()
@@ -184,6 +189,7 @@ class MixtureEstimator(Estimator):
         names, labels = feature_names(rows.source), None
         warn_about_convergence(fit, was_stopped, stacklevel=4)
         warn_about_components(fit, names, stacklevel=4)
+        attributes["_columns"] = rows.source.columns
         fitted = self._fitted_copy(attributes, rows.source.n_features, names)
         if with_labels:
             labels = rows.at_least(fitted._dtype()).per_row(

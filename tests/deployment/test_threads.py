@@ -128,8 +128,8 @@ def test_the_callers_state_is_left_alone(tmp_path, layer):
 
     pools, rest = state()
     from fastgmm import GaussianMixture
-    GaussianMixture(3, verbose=1).fit(X).sample(5)
-    GaussianMixture(3, solver="em", n_jobs=2).fit(X)
+    GaussianMixture(3, verbose=1, random_state=0).fit(X).sample(5)
+    GaussianMixture(3, solver="em", n_jobs=2, random_state=0).fit(X)
     assert pools.items() <= state()[0].items()
     assert state()[1] == rest
     assert numba.get_num_threads() == 3
