@@ -45,7 +45,7 @@ class DeviceRows:
     """The rows of one table, on their way to the device or on it."""
 
     def __init__(self, table: Table, device: Gpu, keep: bool) -> None:
-        """With ``keep``, as many rows as there is room for stay on the device after the first pass."""
+        """With ``keep``, as many rows as fit stay on the device after the first pass."""
         self.table, self.device = table, device
         self._reader, self._weights = reader, weights = table.reader, table.weights
         self._borrowed = reader.matrix if isinstance(reader, DeviceReader) else None

@@ -15,6 +15,8 @@ def fetch(device: Gpu, array: Any) -> np.ndarray:
     """Copy an array of any dtype and strides that has CUDA's array interface."""
     interface = array.__cuda_array_interface__
     dtype, shape = np.dtype(interface["typestr"]), tuple(interface["shape"])
+    if interface.get("mask") is not None:
+        raise TypeError("An array on the GPU is masked. Fill or drop its masked cells first.")
     if 0 in shape:
         return np.empty(shape, dtype)
     strides = interface.get("strides") or np.empty(shape, dtype).strides

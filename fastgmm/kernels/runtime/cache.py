@@ -10,10 +10,11 @@ import os
 import pickle
 import sys
 import uuid
+import zipfile
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import llvmlite
@@ -23,11 +24,24 @@ from numba.core import caching, compiler, config, serialize
 from platformdirs import user_cache_path
 
 
+def _code(paths: list[PurePath]) -> list[PurePath]:
+    """Return the source files, or the bytecode of a package that is shipped without them."""
+    sources = [path for path in paths if path.suffix == ".py"]
+    return sorted(sources or (path for path in paths if path.suffix == ".pyc"))
+
+
 @cache
 def hash_sources(folder: Path) -> str:
     """Hash a package. It is done at import, so that no later edit is filed under running code."""
-    paths = sorted(path for path in folder.rglob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
+    # Spark's addPyFile and Dask's upload_file ship the package as a zip file.
+    if archive := next((above for above in folder.parents if above.is_file()), None):
+        with zipfile.ZipFile(archive) as members:
+            paths = (PurePath(archive, name) for name in members.namelist())
+            code = _code([path for path in paths if folder in path.parents])
+            contents = [members.read(path.relative_to(archive).as_posix()) for path in code]
+    else:
+        contents = [Path(path).read_bytes() for path in _code(list(folder.rglob("*.py*")))]
+    return hashlib.sha256(b"".join(contents)).hexdigest()
 
 
 _PACKAGE = Path(__file__).parents[1]
