@@ -105,17 +105,26 @@ class ColumnReader(_FrameReader):
         assert self.names is not None
         cells = self._frame[self.names[column]]
         cells = cells if stop - start == self.shape[0] else cells.slice(start, stop - start)
-        if library(cells) == "polars":
-            return cells.to_numpy()
-        if hasattr(cells.type, "precision") or hasattr(cells.type, "index_type"):
-            cells = cells.cast("float64")  # decimals and dictionaries, which would become objects
-        return np.asarray(cells)
+        return self._to_numpy(cells)
+
+    def _to_numpy(self, cells: Any) -> np.ndarray:
+        return cells.to_numpy() if library(cells) == "polars" else np.asarray(cells)
+
+
+class _MixedArrowReader(ColumnReader):
+    """An Arrow table that may have decimals or dictionaries, which NumPy would make objects."""
+
+    def _to_numpy(self, cells: Any) -> np.ndarray:
+        is_encoded = hasattr(stored := cells.type, "precision") or hasattr(stored, "index_type")
+        return np.asarray(cells.cast("float64") if is_encoded else cells)
 
 
 def as_one_column(X: Any) -> Any:
     """Return a named series, or any column of lists, as a frame. The rest stays as it is."""
     if isinstance(X, np.ndarray | list | tuple):
         return X
+    if library(X) == "narwhals":
+        X = X.to_native()
     if hasattr(X, "to_frame") and (hasattr(X, "iloc") or library(X) == "polars"):
         if len(X.shape) != 1:
             return X
@@ -217,7 +226,8 @@ def _open_frame(X: Any, names: list[Any], locate: Callable[[int], str], width: i
                 "Drop it or encode it."
             )
     dtype = FLOAT32 if set(kinds) <= {SINGLE} else FLOAT64
-    return (PandasReader if hasattr(X, "iloc") else ColumnReader)(X, names, dtype)
+    readers = {"pyarrow": _MixedArrowReader, "polars": ColumnReader}
+    return readers.get(library(X), PandasReader)(X, names, dtype)
 
 
 def open_reader(

@@ -9,15 +9,22 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.data.readers import FLOAT32, precision_of
 from fastgmm.io.kinds import EMPTY, LIST, NUMBER, OTHER_VECTOR, TEXT, TIMESTAMP
 
 SINGLE = "number that float32 holds"
 OBJECTS = "Python objects"  # only reading them tells whether they are numbers
 
 
+@lru_cache(maxsize=64)
+def _library_of(kind: type) -> str:
+    packages = [base.__module__.partition(".")[0] for base in kind.__mro__]
+    return next((name for name in packages if name in ("polars", "pyarrow")), packages[0])
+
+
 def library(value: Any) -> str:
-    """Return the top-level package of a value's class."""
-    return type(value).__module__.partition(".")[0]
+    """Return the top-level package of a value's class, or of the table that it extends."""
+    return _library_of(value.__class__)
 
 
 def _of_field(field: Any) -> str:
@@ -59,7 +66,7 @@ def _of_pandas(dtype: Any) -> str:
         kind = _of_pandas(categories.dtype) if len(categories) else EMPTY
         return kind if kind in (NUMBER, SINGLE, EMPTY) else str(dtype)
     if dtype.kind in "biuf" or dtype.name == "bfloat16":
-        return SINGLE if dtype.type.__name__ in ("float32", "float16", "bfloat16") else NUMBER
+        return SINGLE if precision_of(dtype) == FLOAT32 else NUMBER
     if dtype.type is np.object_:
         return OBJECTS
     return TEXT if dtype.type is str else str(dtype)
@@ -74,7 +81,8 @@ def first_cell(column: Any) -> Any:
 
 
 def _of_objects(column: Any) -> str:
-    cell = first_cell(column)
+    if (cell := first_cell(column)) is None and len(column):
+        cell = column.iloc[0]
     if isinstance(cell, np.datetime64 | np.timedelta64):  # NumPy would make numbers of them
         return TIMESTAMP
     if not (isinstance(cell, list | tuple) or getattr(cell, "shape", None)):

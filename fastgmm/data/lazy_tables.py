@@ -131,6 +131,12 @@ class Query(LazyTable):
 class PolarsQuery(Query):
     """A lazy frame, on the streaming engine."""
 
+    def __init__(self, X: Any, request: Request, arrays: Arrays) -> None:
+        import polars as pl
+
+        # Arrow has no integers of 128 bits.
+        super().__init__(X.cast({pl.Int128: pl.Decimal(38, 0)}), request, arrays)
+
     @staticmethod
     def _schema(X: Any) -> pa.Schema:
         import polars as pl

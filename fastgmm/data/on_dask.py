@@ -91,7 +91,7 @@ class OnDask(Partitioned):
         self._is_frame = hasattr(X, "map_partitions")
         if self._is_frame:
             is_unnamed = X.ndim == 1 and X.name is None
-            X = X.to_frame("" if is_unnamed else X.name) if X.ndim == 1 else X
+            X = X.to_frame(name="" if is_unnamed else X.name) if X.ndim == 1 else X
             columns = choose_features(X._meta, X.columns.tolist(), request)
             roles = [*columns, *request.side_columns.values(), *(request.keep or ())]
             X = X[list(dict.fromkeys(roles))]  # so that Dask reads no other column

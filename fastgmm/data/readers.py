@@ -9,11 +9,12 @@ import numpy as np
 from fastgmm.kernels.cpu.columns import Columns
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+_SINGLES = "float32", "float16", "bfloat16"
 
 
 def precision_of(stored: np.dtype) -> np.dtype:
     """Return the type in which values are computed."""
-    return FLOAT32 if stored.type.__name__ in ("float32", "float16", "bfloat16") else FLOAT64
+    return FLOAT32 if stored.type.__name__ in _SINGLES else FLOAT64
 
 
 def as_array(values: Any) -> np.ndarray:

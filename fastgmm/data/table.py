@@ -66,7 +66,7 @@ class Table(Source):
     def open(cls, X: Any, request: Request = Request(), arrays: Arrays = HOST) -> "Table":  # noqa: B008
         """Wrap an array or a frame. Its values are checked as they are read."""
         names, sides = None, request.sides
-        if not isinstance(X, np.ndarray):
+        if not isinstance(X, np.ndarray | list | tuple):
             names = column_names(X := as_one_column(X))
         if names is None:
             if request.keep or sides:
@@ -80,7 +80,7 @@ class Table(Source):
         reader = open_reader(X, names, arrays, Reader.locate, request.n_features or 0)
         table = cls(reader, sides, threads, request.marginalize)
         if names is not None:
-            table.columns = worth_remembering(names)
+            table.columns = names if names == request.names else worth_remembering(names)
         table.origin, table.keep = X, request.keep or ()
         return table
 

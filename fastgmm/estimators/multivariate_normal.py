@@ -59,7 +59,8 @@ class _Normal(NamedTuple):
 
 
 def _is_same(shown: Any, held: np.ndarray) -> bool:
-    return np.shape(shown) == held.shape and not np.count_nonzero(held != shown)
+    shown = np.asarray(shown, float)
+    return shown.shape == held.shape and shown.tobytes() == held.tobytes()
 
 
 class MultivariateNormal(Estimator):
