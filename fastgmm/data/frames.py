@@ -20,6 +20,7 @@ from fastgmm.data.readers import (
     is_readable,
     require_matrix,
 )
+from fastgmm.io.base import abridge
 from fastgmm.io.kinds import EMPTY, LIST, NUMBER, TEXT, VECTORS
 from fastgmm.kernels.cpu.columns import Columns
 
@@ -179,8 +180,6 @@ def _open_floats(X: Any, names: list[Any]) -> Reader | None:
 
 
 def _refuse_embedding_among(names: list[Any], kinds: list[str]) -> None:
-    from fastgmm.io.base import abridge
-
     def having(*wanted: str) -> list[Any]:
         return [name for name, kind in zip(names, kinds, strict=True) if kind in wanted]
 

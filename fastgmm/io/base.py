@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from fastgmm.io.kinds import NUMBER
+
+if TYPE_CHECKING:  # the estimators import this module, and importing pyarrow starts a thread
+    import pyarrow as pa
 
 logger = logging.getLogger("fastgmm")
 
@@ -24,11 +26,11 @@ class Piece(NamedTuple):
     """Consecutive rows of one file: the unit of parallel work."""
 
     n_rows: int
-    read: Callable[[], Iterator[pa.RecordBatch | np.ndarray]]  # replayable, from any thread
+    read: Callable[[], Iterator["pa.RecordBatch | np.ndarray"]]  # replayable, from any thread
     locate: Callable[[int], str]  # names a row of the piece for an error message; may be slow
 
 
-Rows = tuple[pa.Schema, list[Piece]]  # some columns of one file
+Rows = tuple["pa.Schema", list[Piece]]  # some columns of one file
 
 
 class Column(NamedTuple):
@@ -67,10 +69,12 @@ class DataFile:
     @contextmanager
     def reading(self) -> Iterator[None]:
         """Verify the file before and after a read, and name it in the libraries' errors."""
+        from pyarrow import ArrowException
+
         self.verify()
         try:
             yield
-        except (pa.ArrowException, OSError, EOFError) as error:
+        except (ArrowException, OSError, EOFError) as error:
             self.verify()
             if isinstance(error, PermissionError | MemoryError):
                 raise

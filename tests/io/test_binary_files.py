@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from fastgmm import scan
 from fastgmm.io import base
-from fastgmm.io.scan import scan
 from tests.helpers import ROOT
 from tests.io.reading import batches, limit_batches, matrix, table, values
 

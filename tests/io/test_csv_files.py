@@ -14,8 +14,8 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from fastgmm import scan
 from fastgmm.io import base, csv_blocks, csv_dialect, csv_file
-from fastgmm.io.scan import scan
 from tests.helpers import ROOT
 from tests.io.reading import batches, limit_batches, table, values
 

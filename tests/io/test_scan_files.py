@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from fastgmm.io.scan import scan
+from fastgmm import scan
 from tests.io.reading import values
 
 FRAME = pd.DataFrame(
