@@ -1,25 +1,22 @@
 """Nested values as a versioned ``.npz`` archive, without pickle. docs/formats.md describes it."""
 
+import io
 import json
 import math
 import os
-import re
-import struct
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache, partial
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
+from numpy.lib import format as npy
 
 from fastgmm.io.atomic import replacing
 
 _HEADER = "header.json"
-_ENTRY_HEADER = struct.Struct("<26x2H")  # ends with the lengths of the two fields that follow it
-_NPY_HEADER = re.compile(
-    rb"(?s)\x93NUMPY.{4}\{'descr': '(.+?)', 'fortran_order': (\w+), 'shape': \((.*?)\), \} *\n"
-)
+_CHUNK_BYTES = 2**18  # read at a time, so that no entry is ever held twice
 
 
 def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
@@ -46,33 +43,40 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
     raise TypeError(f"A {type(value).__name__} cannot be saved.")
 
 
-def _read_entry(file: BinaryIO, entry: zipfile.ZipInfo) -> memoryview:
-    """Return an entry's bytes in writable memory, without the copies that zipfile makes."""
-    file.seek(entry.header_offset)
-    file.seek(sum(_ENTRY_HEADER.unpack(file.read(_ENTRY_HEADER.size))), os.SEEK_CUR)
-    if entry.file_size != entry.compress_size:
-        raise ValueError(f"{entry.filename} has two sizes")
-    data = np.empty(entry.file_size, np.uint8).data
-    if file.readinto(data) != len(data) or zlib.crc32(data) != entry.CRC:  # type: ignore[attr-defined]
-        raise ValueError(f"{entry.filename} does not match its checksum")
+def _read_entry(archive: zipfile.ZipFile, archive_bytes: int, name: str) -> memoryview:
+    """Return an entry's bytes in writable memory. zipfile checks their CRC."""
+    info = archive.getinfo(name)
+    if info.compress_type != zipfile.ZIP_STORED:  # someone has packed it anew
+        return memoryview(bytearray(archive.read(info)))
+    if info.file_size > archive_bytes:
+        raise ValueError(f"{name} claims to be larger than the whole file")
+    data = np.empty(info.file_size, np.uint8).data
+    with archive.open(info) as entry:
+        for start in range(0, len(data), _CHUNK_BYTES):
+            data[start : start + _CHUNK_BYTES] = entry.read(_CHUNK_BYTES)
     return data
 
 
-def _as_array(data: memoryview) -> np.ndarray:
-    """View a .npy entry. NumPy's reader would copy it, and compile its header as Python."""
-    if (header := _NPY_HEADER.match(data)) is None:
+@lru_cache(maxsize=256)
+def _parse_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """Return a .npy header's shape, order and dtype. NumPy compiles it as Python, which is slow."""
+    if npy.read_magic(file := io.BytesIO(header)) != (1, 0):
         raise ValueError("an entry is not a plain array")
-    dtype, by_column, sizes = header.groups()
-    values = np.frombuffer(data, dtype.decode(), offset=header.end())  # refuses objects
-    shape = [int(size) for size in sizes.split(b",") if size]
-    return values.reshape(shape, order="F" if by_column == b"True" else "C")
+    return npy.read_array_header_1_0(file)
+
+
+def _as_array(data: memoryview) -> np.ndarray:
+    """View a .npy entry. `numpy.load` would copy it, into whatever size its header claims."""
+    start = npy.MAGIC_LEN + 2  # after the two bytes that give the header's length
+    start += int.from_bytes(data[npy.MAGIC_LEN : start], "little")
+    shape, by_column, dtype = _parse_header(bytes(data[:start]))
+    values = np.frombuffer(data, dtype, offset=start)  # refuses objects
+    return values.reshape(shape, order="F" if by_column else "C")
 
 
 def _write_array(archive: zipfile.ZipFile, name: str, array: np.ndarray) -> None:
     with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as entry:
-        header = np.lib.format.header_data_from_array_1_0(array)
-        np.lib.format.write_array_header_1_0(entry, header)
-        entry.write(array.ravel("F" if header["fortran_order"] else "C").view(np.uint8).data)
+        npy.write_array(entry, array, version=(1, 0), allow_pickle=False)
 
 
 def _decode(item: dict[str, Any], read: Callable[[str], memoryview]) -> Any:
@@ -120,12 +124,7 @@ class Format(NamedTuple):
         """Give an archive's content. An error in reading or using it names ``label``."""
         try:
             with zipfile.ZipFile(file) as archive:
-
-                def read(name: str) -> memoryview:
-                    if (entry := archive.getinfo(name)).compress_type == zipfile.ZIP_STORED:
-                        return _read_entry(file, entry)
-                    return memoryview(bytearray(archive.read(entry)))  # someone has packed it anew
-
+                read = partial(_read_entry, archive, file.seek(0, os.SEEK_END))
                 text = str(read(_HEADER), "utf-8")
                 header = json.loads(text)
                 if header["format"] != self.name:
