@@ -1,6 +1,6 @@
 """device="cuda" against the CPU and the reference.
 
-It runs in full where there is a device. test_without_device.py runs tiny cases of it in the simulator.
+It runs in full where there is a GPU. test_without_device.py runs tiny cases of it in the simulator.
 """
 
 import gc

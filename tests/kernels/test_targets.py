@@ -38,7 +38,7 @@ def test_kernels_are_right_and_stay_in_bounds(target):
 
 def test_the_bounds_check_is_real():
     code = (
-        "import numpy as np, numba; from fastgmm.kernels import pointer as p, simd as s;"
+        "import numpy as np, numba; from fastgmm.kernels.simd import pointer as p, blocks as s;"
         "numba.njit(lambda a: s.total(s.load(p.pointer(a) + 63, 0, 1, 1)))(np.zeros(64))"
     )
     assert "IndexError: pointer out of bounds" in run_checked("host", "-c", code).stderr

@@ -72,7 +72,7 @@ def pack_by_component(factors: np.ndarray, plan: Plan, models: Packed) -> None:
 
 @inner
 def carve_missing(indices: Pointer, memory: Pointer, plan: Plan) -> MissingCells:
-    """Lay out one worker's `MissingCells`. `layout.missing_memory` gives the sizes of its two arguments."""
+    """Lay out one worker's `MissingCells`, in memory of the sizes from `layout.missing_memory`."""
     n, d, step = plan.tile_rows, plan.n_features, lanes(memory)
     solved = 0 if plan.scatter == DIAGONAL else 1
     fills, free = carve(memory, solved * n * d * plan.breadth)
@@ -218,7 +218,7 @@ def add_conditional_covariances(
 
 
 def imputation(diagonal: bool) -> Callable[..., None]:
-    """Return the kernel that writes one row's missing values' mean and variance under the whole mixture."""
+    """Return the kernel that writes the mean and variance of one row's missing values."""
 
     @inner
     def impute(

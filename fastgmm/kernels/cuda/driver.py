@@ -9,7 +9,7 @@ import numpy as np
 from cuda.bindings import driver as cu
 
 from fastgmm.kernels.cuda.compiler import machine_code
-from fastgmm.kernels.cuda.device import Gpu
+from fastgmm.kernels.cuda.gpu import Gpu
 from fastgmm.kernels.cuda.layout import THREADS, Limits, Variant
 
 _LEAST_CAPABILITY = 8, 0  # the first with tensor cores for TF32 and float64

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastgmm.kernels.cuda.device import Gpu
+from fastgmm.kernels.cuda.gpu import Gpu
 from fastgmm.kernels.cuda.layout import THREADS, Models, Results, make_tiling
 from fastgmm.kernels.cuda.matrix import Matrix
 from fastgmm.kernels.layout import DIAGONAL, FULL, SOFT, Outputs, Plan

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numba import cuda, types
 
-from fastgmm.kernels.cuda.device import Gpu
+from fastgmm.kernels.cuda.gpu import Gpu
 from fastgmm.kernels.cuda.layout import QUAD, THREADS, WARP, WARPS, Limits, Variant
 
 _launching = threading.Lock()  # the simulator runs one kernel at a time
