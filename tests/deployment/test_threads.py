@@ -176,8 +176,9 @@ assert "omppool" not in open("/proc/self/maps").read()
 
 def test_ctrl_c_is_heard_inside_a_pass_and_leaves_the_estimator_as_it_was(tmp_path):
     body = """
-    import pickle
+    import pickle, signal
     from fastgmm import GaussianMixture
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it
     model = GaussianMixture(3, random_state=0, warm_start=True).fit(X)
     before = pickle.dumps(model)
     endless = np.broadcast_to(X[0], (10**13, 6))  # one pass would take days
