@@ -29,6 +29,8 @@ def warmup(
     families = [checks.family(name) for name in covariance_types]
     # k-means is diagonal, and a stream's summary has a covariance for each component.
     wanted = {forms.DIAGONAL, *(f.form for own in families for f in (own, unconstrained(own)))}
+    if forms.DENSE in wanted:  # the search starts a full model from tied ones too
+        wanted.add(forms.POOLED)
     names = [
         checks.option("dtypes", np.dtype(dtype).name, ("float64", "float32")) for dtype in dtypes
     ]
