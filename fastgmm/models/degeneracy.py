@@ -22,7 +22,10 @@ def diagnose(statistics: Statistics, floor: Floor, starved: float) -> list[dict[
     """Return the degenerate components of each model, judged before any floor or shrinkage."""
     form, (n_models, k, d) = statistics.form, statistics.means.shape
     own = form.project(statistics.scatters) / np.maximum(statistics.masses, 1e-300)[..., None, None]
-    own = np.ascontiguousarray(np.broadcast_to(own / _COLLAPSED, statistics.scatters.shape))
+    # A missing value brings the model's own variance with it, which is the floor.
+    shares = 1 - (1 - _COLLAPSED) * (np.ones(d) if floor.seen is None else floor.seen)
+    own = own / form.outer(np.sqrt(shares))
+    own = np.ascontiguousarray(np.broadcast_to(own, statistics.scatters.shape))
     least, is_breached, above = floor.at(statistics.means, own)
     factors, is_definite = form.factorise(above) if form.correlated else (own, True)
     is_starved = statistics.counts <= starved * statistics.row_weight

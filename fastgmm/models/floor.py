@@ -56,6 +56,7 @@ class Floor(NamedTuple):
     owners: np.ndarray  # (1,) or (B,): the profile's table that each model is fitted to
     relative: float
     least: np.ndarray | None = None  # (K, D): variances to hold, where the spacing is not known
+    seen: np.ndarray | None = None  # (D,): the share of each column that is observed, if not all
 
     @classmethod
     def of(cls, profile: Profile, has_missing: bool = False) -> "Floor":

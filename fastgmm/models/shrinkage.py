@@ -91,3 +91,18 @@ def shrink(statistics: Statistics, floors: np.ndarray) -> tuple[Statistics, np.n
     matrices = (matrices + matrices.swapaxes(2, 3)) / 2
     np.copyto(matrices, scatters, where=shares[..., None] == 0)
     return statistics._replace(scatters=matrices), shares[..., 0]
+
+
+def shrink_rare_columns(statistics: Statistics, seen: np.ndarray) -> Statistics:
+    """Weaken the correlations of columns that too few rows observe, which could be fitted exactly.
+
+    An iteration moves a column by the share that is ``seen``, and this pulls back in proportion. So
+    where a share b is borrowed, EM settles with about b squared of the variance unexplained.
+    """
+    form, rows = statistics.form, statistics.masses[..., None] / statistics.row_weight
+    borrowed = _borrowed(rows * seen * seen.mean(), rows_needed(form, len(seen)))[..., 0]
+    if not (form.correlated and borrowed.any()):
+        return statistics
+    kept = DENSE.outer(1 - seen * (1 - seen) * np.square(borrowed) / 2)
+    diagonals(kept)[...] = 1
+    return statistics._replace(scatters=statistics.scatters * kept)

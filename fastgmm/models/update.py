@@ -9,7 +9,7 @@ from fastgmm.kernels.cpu.estimation import STARVED
 from fastgmm.models.densities import Densities
 from fastgmm.models.floor import Floor
 from fastgmm.models.mixture import Family, Mixture
-from fastgmm.models.shrinkage import shrink
+from fastgmm.models.shrinkage import shrink, shrink_rare_columns
 from fastgmm.models.statistics import NO_SCATTER, Statistics
 
 
@@ -95,6 +95,8 @@ class Update(NamedTuple):
             total = total.about(previous.means)
         if self.shrinks and self.floor is not None:
             total, shrinkage = shrink(total, self.floor.variances)
+            if self.floor.seen is not None:
+                total = shrink_rare_columns(total, self.floor.seen)
         mixture = self.family.m_step(total, previous, ridge, self.starved)
         if self.floor is not None:
             floors = self.floor.impose(mixture)

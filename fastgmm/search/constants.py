@@ -29,7 +29,7 @@ SHORT_RUN, LONG_RUN, LONGEST_RUN = 8, 30, 100  # iterations: for all proposals, 
 # Starts.
 MOST_STARTS = 10
 LLOYD_ITERATIONS = 3
-DAMPING = 3.0  # the power by which whitened starts mute the widest directions
+DAMPING = 3.0  # times each column's own noise, that every other whitened start adds
 CORRELATED = 1.0  # nats a row that correlations must gain for whitened starts to be tried
 
 # Moves.

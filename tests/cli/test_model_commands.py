@@ -17,7 +17,7 @@ from tests.cli.running import refusal, run, summary, table
 
 ESTIMATORS = [
     fastgmm.GaussianMixture(2, covariance_type="spherical", random_state=0),
-    fastgmm.GaussianMixtureIC([1, 2, 3], covariance_type="tied", random_state=0),
+    fastgmm.GaussianMixtureIC([1, 2, 3, 4], covariance_type="tied", random_state=0),
     fastgmm.BayesianGaussianMixture(n_components=2, random_state=0),
     fastgmm.MultivariateNormal(),
 ]

@@ -220,7 +220,7 @@ def test_a_rarely_observed_column_stays_where_its_values_are(family, n, observed
 def test_gaps_do_not_compound_the_floor_of_a_flag(share):
     X = np.c_[two_groups(), punctured(B_LABELS * 1.0, share)]
     model = fit_quietly(GaussianMixture(2, covariance_type="diag", random_state=0, **MISSING), X)
-    assert model.covariances_[:, 2].max() < 0.12
+    assert model.covariances_[:, 2].max() == pytest.approx(0.5**2)
 
 
 def test_columns_and_lists_that_are_wholly_null_are_missing():

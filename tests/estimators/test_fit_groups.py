@@ -135,7 +135,7 @@ def test_no_kind_of_key_loses_rows(keys):
         GaussianMixture(2, solver="em"),
         GaussianMixture(2, missing="marginalize"),
         BayesianGaussianMixture(2),
-        GaussianMixtureIC([1, 2]),
+        GaussianMixtureIC([1, 2, 3]),
     ],
 )
 def test_other_estimators_and_settings(estimator):

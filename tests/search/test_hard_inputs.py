@@ -124,7 +124,8 @@ def test_a_true_point_mass_is_kept_and_reported(family, value, copies, rng):
     assert len(caught) == 1
     assert model.degenerate_components_ == {(spike := model.covariances_.argmin()): "collapsed"}
     assert model.weights_[spike] == pytest.approx(copies / len(X), abs=3e-3)
-    assert model.reg_covar_ == pytest.approx(1e-6, rel=0.2)
+    assert model.floors_[spike] == pytest.approx(model.covariances_.min())
+    assert not model.floors_[1 - spike]
 
 
 @pytest.mark.parametrize("family", ["full", "diag"])

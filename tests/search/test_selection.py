@@ -19,7 +19,7 @@ def test_published_choices(seed):
 @pytest.mark.parametrize("criterion", ["bic", "icl", "aic"])
 def test_the_table_agrees_with_the_winner(criterion):
     X = pd.DataFrame(two_groups(), columns=["a", "b"])
-    model = GaussianMixtureIC(range(1, 4), criterion=criterion, random_state=0).fit(X)
+    model = fit_quietly(GaussianMixtureIC(range(1, 4), criterion=criterion, random_state=0), X)
     results, best = pd.DataFrame(model.results_), model.best_estimator_
     assert len(results) == 12
     assert results[criterion].idxmin() == model.best_index_
@@ -43,7 +43,7 @@ def test_no_estimate_lies_below_the_winner(criterion, seed):
     X, _ = problem(100_000, 2 + seed, 3, "full", seed, spread=4)
     weights = np.random.default_rng(0).exponential(size=len(X)) if seed else None
     model = GaussianMixtureIC(range(1, 7), criterion=criterion, random_state=seed)
-    results = model.fit(X, sample_weight=weights).results_
+    results = fit_quietly(model, X, sample_weight=weights).results_
     assert "dropped" in results["status"]
     assert np.argmin(results[criterion]) == model.best_index_
 
@@ -96,7 +96,7 @@ def test_a_dependent_column_does_not_add_components():
 @pytest.mark.parametrize("n", [10, 15])
 def test_a_handful_of_rows_is_not_memorised(n):
     tables = np.random.default_rng(0).normal(size=(10, n, 2))
-    assert max(GaussianMixtureIC(random_state=0).fit(X).weights_.size for X in tables) <= 3
+    assert max(fit_quietly(GaussianMixtureIC(random_state=0), X).weights_.size for X in tables) <= 3
 
 
 def test_weights_that_sum_to_one_are_refused():
@@ -129,7 +129,7 @@ def test_outliers_that_were_adopted_keep_their_components(seed):
     rng = np.random.default_rng(3)
     X = rng.normal(size=(40_000, 2)) + 6 * rng.normal(size=(6, 2))[rng.integers(6, size=40_000)]
     X[[5, 500, 5000], [0, 0, 1]] = 1000
-    model = GaussianMixtureIC(range(1, 9), covariance_type="tied", random_state=seed).fit(X)
+    model = fit_quietly(GaussianMixtureIC(range(1, 9), covariance_type="tied", random_state=seed), X)
     assert model.covariances_.diagonal().max() < 3
 
 

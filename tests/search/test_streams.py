@@ -27,10 +27,9 @@ def test_one_pass_comes_close_to_the_batch_fit(family, size, spread):
     model = feed(GaussianMixture(8, covariance_type=family, random_state=0), X, size)
     assert model.score(X) > best - 0.01
     assert model.n_samples_seen_ == len(X)
-    assert model._opening is None
 
 
-def test_components_keep_their_numbers_while_the_first_rows_are_searched_again():
+def test_components_keep_their_numbers_while_the_summary_is_searched_again():
     X, model, seen = shuffled(12_000, 3, 5, 40), GaussianMixture(5), []
     for part in np.split(X, 40):
         seen.append(model.partial_fit(part).means_)
@@ -78,5 +77,5 @@ def test_a_bad_or_empty_batch_leaves_the_model_as_it_was(n):
 
 
 def test_the_first_call_needs_a_row_for_each_component():
-    with pytest.raises(ValueError, match="n_samples >= 3"):
+    with pytest.raises(ValueError, match="n_components = 3, n_samples = 2"):
         GaussianMixture(3).partial_fit(two_groups()[:2])

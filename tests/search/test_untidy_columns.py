@@ -23,10 +23,10 @@ def test_a_flag_column_does_not_take_over(family, n, share):
 
 
 @pytest.mark.parametrize("family", ["full", "diag"])
-def test_collapse_onto_a_rounded_value_raises_the_floor_to_the_rounding_error(family):
+def test_collapse_onto_a_rounded_value_raises_the_floor_to_half_a_step(family):
     X, digits = load_digits(return_X_y=True)
     model = fit_quietly(GaussianMixture(10, covariance_type=family, random_state=0), X[::2])
-    assert model.reg_covar_.max() == pytest.approx(1 / 12)
+    assert model.reg_covar_.max() == pytest.approx(0.5**2)
     assert adjusted_rand_score(model.predict(X), digits) > 0.3
     assert np.median(model.score_samples(X[1::2])) > -150
 
