@@ -11,6 +11,7 @@ from statistics import geometric_mean
 import numpy as np
 
 import fastgmm
+from benchmarks.ablation import ablation
 from benchmarks.calls import calls, command
 from benchmarks.dashboard.measure import milliseconds, print_header, print_row
 from benchmarks.dashboard.shapes import SHAPES, clusters, fixed_start
@@ -49,7 +50,7 @@ def iterations():
 
 
 TABLES = [iterations, sweeps, arithmetic, calls, fits, optima, large, footprint]
-TABLES += [missing, groups, bayesian, files, command, streams, dask, spark]
+TABLES += [missing, groups, bayesian, files, command, streams, dask, spark, ablation]
 
 
 def main():
