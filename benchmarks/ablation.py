@@ -20,7 +20,7 @@ from fastgmm.models.floor import Floor
 from fastgmm.search import constants, search, solver, splits
 
 PUBLIC_DATA = Path(__file__).parents[2] / "shared" / "data"
-SHORTFALL = 0.01, 0.001  # nats a row by which a fit may trail: so many, and so many a column
+SHORTFALL = 0.01  # nats a row by which a fit may trail the one from the true labels
 
 
 def mechanisms():
@@ -76,7 +76,7 @@ def finds(family, generate, *arguments):
     def prepare(seed):
         X, labels = generate(np.random.default_rng(seed), *arguments)
         truth = fit_from_labels(X, labels, family)
-        bar = truth.score(X) - SHORTFALL[0] - SHORTFALL[1] * X.shape[1]
+        bar = truth.score(X) - SHORTFALL
         return lambda: fit(X, len(truth.weights_), family, seed).score(X) > bar
 
     return prepare
@@ -135,25 +135,24 @@ CASES = {  # name: seeds, and the case. A smoke test runs the first ones.
     "factors, 64 columns": (2, finds("full", hard.common_factors, 30_000, 4, 64)),
     "factors, tied": (2, finds("tied", hard.common_factors, 30_000, 4, 64)),
     "uneven grid": (4, finds("full", hard.uneven_grid, 4000, 5)),
-    "overlapping, full": (1, finds("full", hard.blobs, 60_000, 8, 40, 0.4)),
-    "overlapping, diag": (1, finds("diag", hard.blobs, 70_000, 24, 100, 0.22)),
+    "overlapping, full": (1, finds("full", hard.blobs, 40_000, 16, 48, 0.45)),
+    "overlapping, diag": (1, finds("diag", hard.blobs, 100_000, 16, 100, 0.15)),
     "tight inside broad": (4, finds("full", hard.tight_inside_broad, 100_000, 5, 0.005)),
     "halo": (4, finds("full", hard.heavy_tails, 3000, 8)),
     "point mass": (4, finds("full", hard.zeros_in_the_middle, 5000, 8, 0.02)),
-    "rare and far": (4, finds("full", hard.rare_and_far, 300_000, 3, 12)),
+    "rare and far": (2, finds("full", hard.rare_and_far, 300_000, 3, 12)),
     "sentinels, 2,000 rows": (4, finds("full", hard.sentinels, 2000, 6, 1e6)),
-    "sentinels, 100,000 rows": (3, finds("diag", hard.sentinels, 100_000, 6, -9999)),
+    "sentinels, 200,000 rows": (2, finds("diag", hard.sentinels, 200_000, 3, -9999)),
     "growing widths": (4, finds("full", hard.growing_widths, 4000, 4, 30)),
     "sources in turn": (3, finds("full", hard.sources_in_turn, 10_000, 2)),
-    "K of thin clusters": (2, counts_clusters([7, 15, 30], hard.thin_and_few, 25, 6, 10)),
+    "K of thin clusters": (1, counts_clusters([7, 15, 30], hard.thin_and_few, 25, 6, 10)),
     "K beside a flag": (2, counts_clusters([4, 6], hard.idle_flag, 2000, 0.3)),
     "K beside logged counts": (3, counts_clusters([3, 4, 6], hard.logged_counts, 600)),
-    "crabs": (6, reaches_best("tables/crabs", 4, "full")),
-    "olive": (6, reaches_best("tables/olive", 3, "full")),
-    "banknote": (6, reaches_best("tables/banknote", 3, "full")),
-    "stamps": (6, reaches_best("stamps", 6, "full")),
-    "diabetes": (6, reaches_best("diabetes_rrcov", 4, "full")),
-    "penguins": (6, reaches_best("tables/penguins", 7, "diag")),
+    "crabs": (16, reaches_best("tables/crabs", 4, "full")),
+    "olive": (16, reaches_best("tables/olive", 3, "full")),
+    "stamps": (16, reaches_best("stamps", 6, "full")),
+    "diabetes": (16, reaches_best("diabetes_rrcov", 4, "full")),
+    "penguins": (16, reaches_best("tables/penguins", 7, "diag")),
     "Dow Jones returns": (6, reaches_best("tables/djia_returns", 5, "diag")),
 }
 

@@ -135,5 +135,5 @@ def idle_flag(rng, n, share):
 def logged_counts(rng, n):
     """Two clusters, beside an idle column of log(1 + count), whose steps are uneven."""
     labels = rng.integers(2, size=n)
-    counts = rng.poisson(rng.lognormal(0.5, 1.2, n))
+    counts = rng.lognormal(1.8, 0.8, n).round()
     return np.c_[6 * labels + rng.normal(size=n), np.log1p(counts)], labels
