@@ -128,8 +128,8 @@ def test_the_callers_state_is_left_alone(tmp_path, layer):
 
     pools, rest = state()
     from fastgmm import GaussianMixture
-    GaussianMixture(3, verbose=1).fit(X).sample(5)
-    GaussianMixture(3, solver="em", n_jobs=2).fit(X)
+    GaussianMixture(3, verbose=1, random_state=0).fit(X).sample(5)
+    GaussianMixture(3, solver="em", n_jobs=2, random_state=0).fit(X)
     assert pools.items() <= state()[0].items()
     assert state()[1] == rest
     assert numba.get_num_threads() == 3
@@ -176,8 +176,9 @@ assert "omppool" not in open("/proc/self/maps").read()
 
 def test_ctrl_c_is_heard_inside_a_pass_and_leaves_the_estimator_as_it_was(tmp_path):
     body = """
-    import pickle
+    import pickle, signal
     from fastgmm import GaussianMixture
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it
     model = GaussianMixture(3, random_state=0, warm_start=True).fit(X)
     before = pickle.dumps(model)
     endless = np.broadcast_to(X[0], (10**13, 6))  # one pass would take days
