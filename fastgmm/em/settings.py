@@ -40,7 +40,8 @@ class Problem:
     def floor(self) -> Floor:
         """The floor of every fit to these rows."""
         if not isinstance(groups := self.source, Groups):
-            return Floor.of(profile(self.source), self.coverage is not None)
+            seen = None if self.coverage is None else self.coverage.shares
+            return Floor.of(profile(self.source), seen is not None)._replace(seen=seen)
         rows, weights = groups.stacked(groups.rows_per_model)
         cells = np.where(weights[..., None] > 0, rows, np.nan).swapaxes(1, 2)
         counts = None if groups.weights is None else weights[:, None] / groups.row_weight

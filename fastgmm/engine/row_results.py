@@ -48,7 +48,7 @@ def evaluate(
     wanted, is_direct = list(no_outputs(sweep.dtype)), sweep.dtype == dtype
     if isinstance(table, Groups):  # each has its own model, and rows that a fit has checked
         assert isinstance(sweep, ThreadedSweep)
-        arrays = [array.astype(sweep.dtype) if array.dtype == dtype else array for array in arrays]
+        arrays = [np.empty(a.shape, sweep.dtype) if a.dtype == dtype else a for a in arrays]
         sweep.run_apart(*table.operands(sweep.dtype), _outputs(results, arrays, wanted))
         return arrays
     for rows, matrix, _ in device.waves(table, sweep):

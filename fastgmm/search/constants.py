@@ -47,7 +47,8 @@ SCREENING_MARGIN = 5.0, 0.1  # nats by which a full search may beat it, until it
 OVERFIT = 0.5, 2.0  # nats a parameter: a regular model's, and the most that a spare component's is
 
 # Streams.
-SUMMARY_SIZE = 4, 8  # components in a stream's summary: this many times K, and this many more
+SUMMARY_SIZE = 8, 16  # components in a stream's summary: this many times K, and this many more
 SUMMARY_ROWS = 64  # that stand for each of them
 SHIFT_NATS = 20  # of evidence, beyond chance, that a batch is unlike those before it
 SEARCH_GROWTH = 1.5  # of a stream that has not shifted, between searches
+BIRTH_ROWS = 4  # of a batch, for each component that is born of it

@@ -109,18 +109,30 @@ def _best_first(candidates: list[Candidate], refine: Callable[[Candidate], None]
 
 
 def _push_frontier(candidates: list[Candidate]) -> None:
-    """In each family, search at one size beyond the best for as long as that becomes the best.
+    """In each family, search two sizes beyond the best for as long as one becomes the best.
 
-    Starts alone can miss what one more component would find, and by any margin.
+    Starts alone can miss what more components would find, and by any margin.
     """
     for _, own in groupby(candidates, lambda each: each.family):
         ascending, done = sorted(own, key=lambda each: each.k), set()
         while True:
             at = min(range(len(ascending)), key=lambda i: ascending[i].expected_loss)
-            if not (waiting := [each for each in ascending[at : at + 2] if each not in done]):
+            if not (waiting := [each for each in ascending[at : at + 3] if each not in done]):
                 break
             waiting[-1].improve()
             done.add(waiting[-1])
+
+
+def _finish_neighbours(candidates: list[Candidate], rng: np.random.Generator) -> None:
+    """Finish the sizes on either side of the best, since screening can miss by any margin."""
+    while not candidates[0].search.problem.monitor.stopped:
+        best = min(candidates, key=lambda each: each.loss)
+        own = [each for each in candidates if each.family is best.family]
+        near = own[max(own.index(best) - 1, 0) : own.index(best) + 2]
+        if not (waiting := [each for each in near if each.status == "dropped"]):
+            return
+        for candidate in waiting:
+            candidate.finish(rng)
 
 
 def _share_and_measure(candidates: list[Candidate]) -> None:
@@ -197,6 +209,7 @@ def select(
 
     if sample.is_whole:
         _best_first(running, lambda candidate: candidate.finish(seed))
+        _finish_neighbours(running, seed)
     else:
         cuts = _narrow(running, sizes, rng)
         leader = min(cuts[-1].kept, key=lambda each: each.expected_loss)

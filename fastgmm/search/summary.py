@@ -88,7 +88,7 @@ def absorb(
         models, shares = [model], [1.0]
 
     if is_new:
-        count = int(np.clip(n / ROWS_FOR_A_SIZE**2, 1, size if summary is None else size // 2))
+        count = int(np.clip(n / c.BIRTH_ROWS, 1, size if summary is None else size // 2))
         sample = source.draw(max(c.FIRST_ROWS // 2, 4 * ROWS_FOR_VARIANCES * count), rng)
         models, shares = [*models, _newborn(rows, sample, count, update, rng)], [*shares, 1.0]
         if size > 1 and len(sample.rows) < source.n_weighted:  # a rare cluster may not be in it

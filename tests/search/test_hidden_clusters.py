@@ -14,7 +14,7 @@ from tests.search.variants import agreement, every_form, fitted, in_other_units,
 @pytest.mark.parametrize("estimator", [GaussianMixture, BayesianGaussianMixture])
 @pytest.mark.parametrize(
     ("family", "shape"),
-    [("full", (3000, 2, 50, 100)), ("diag", (3000, 2, 30, 30)), ("full", (3000, 3, 20, 10))],
+    [("full", (3000, 2, 50, 100)), ("diag", (3000, 2, 50, 10)), ("full", (3000, 3, 20, 10))],
 )
 def test_one_telling_column_among_noise(estimator, family, shape, form):
     for table in variants(cases.telling_column, form, *shape):

@@ -106,6 +106,12 @@ def test_a_flag_that_says_nothing_adds_no_component(n, share, form):
         assert choose(X, seed).best_params_["n_components"] == 3
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_three_clusters_are_counted_where_two_do_not_beat_one(seed):
+    X, _ = cases.telling_column(np.random.default_rng(seed), 2000, 3, 20, 10)
+    assert len(choose(X, seed, range(1, 4), covariance_type="full").weights_) == 3
+
+
 @pytest.mark.parametrize("sizes", [range(1, 4), [4, 2]])
 def test_choosing_k_warns_when_the_largest_wins(sizes):
     X = np.random.default_rng(0).normal(size=(900, 1)) + 10 * (np.arange(900) % 6)[:, None]

@@ -129,7 +129,9 @@ def test_outliers_that_were_adopted_keep_their_components(seed):
     rng = np.random.default_rng(3)
     X = rng.normal(size=(40_000, 2)) + 6 * rng.normal(size=(6, 2))[rng.integers(6, size=40_000)]
     X[[5, 500, 5000], [0, 0, 1]] = 1000
-    model = fit_quietly(GaussianMixtureIC(range(1, 9), covariance_type="tied", random_state=seed), X)
+    model = fit_quietly(
+        GaussianMixtureIC(range(1, 9), covariance_type="tied", random_state=seed), X
+    )
     assert model.covariances_.diagonal().max() < 3
 
 

@@ -31,6 +31,15 @@ def test_partial_fit_keeps_a_rare_cluster_in_any_order(family, n_batches, shape,
         assert streamed(model, X, n_batches).score(X) > fitted(X, 3, 0, family).score(X) - 0.02
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_partial_fit_follows_a_drift_from_cluster_to_cluster(seed):
+    rng = np.random.default_rng(seed)
+    X, labels = cases.blobs(rng, 10_000, 5, 4, 5)
+    X = X[(labels + rng.normal(size=len(X))).argsort()]
+    model = streamed(GaussianMixture(5, random_state=seed), X, 15)
+    assert model.score(X) > fitted(X, 5).score(X) - 0.02
+
+
 @pytest.mark.parametrize("missing", ["error", "marginalize"])
 @pytest.mark.parametrize(("n", "n_batches", "unit"), [(10_000, 20, 1), (300, 60, -1e-5)])
 def test_partial_fit_of_one_component_is_exact(n, n_batches, unit, missing):

@@ -77,10 +77,16 @@ def estimate_kernel() -> tuple[Callable[..., None], Any]:
 
 
 @inner
+def _window(n_gaps: int, value: int) -> int:
+    """Return how many gaps to look at: fewer near the ends, where they would all be on one side."""
+    return min(min(_WINDOW, n_gaps), 2 * max(min(value, n_gaps - value), 1) + 1)
+
+
+@inner
 def _median_gap(gaps: Pointer, n_gaps: int, value: int) -> float:
     """Return the lower median of the gaps around a distinct value."""
-    count = min(_WINDOW, n_gaps)
-    first = max(min(value - _WINDOW // 2, n_gaps - count), 0)
+    count = _window(n_gaps, value)
+    first = max(min(value - count // 2, n_gaps - count), 0)
     for i in range(first, first + count):
         rank = 0
         for j in range(first, first + count):
@@ -103,7 +109,7 @@ def _spacing(values: Pointer, gaps: Pointer, n: int, x: float, width: float) -> 
     wider = 0
     for i in range(max(low - _WINDOW, 0), min(high + _WINDOW, n - 1)):
         wider += gaps[i] > width
-    if 2 * wider <= min(_WINDOW, n - 1):
+    if 2 * wider <= min(_window(n - 1, low), _window(n - 1, high)):
         return 0.0
     share = (x - values[low]) / (values[high] - values[low])
     share = 1.0 if share > 1 else share if share > 0 else 0.0
