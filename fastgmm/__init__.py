@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from fastgmm.estimators.warmup import warmup as warmup
     from fastgmm.io.entry import scan as scan
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 # Resolved at first use, so that importing the package loads neither Numba nor scikit-learn.
 _HOMES = {

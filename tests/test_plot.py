@@ -117,3 +117,9 @@ def test_what_cannot_be_drawn_is_refused_before_a_figure_opens(model):
     with pytest.raises(ValueError, match="two columns"):
         plot.ellipses(model, columns=[0])
     assert not plt.get_fignums()
+
+
+def test_empty_bayesian_components_are_not_drawn():
+    model = fastgmm.BayesianGaussianMixture(6, random_state=0).fit(two_groups())
+    for ax in plot.ellipses(model), plot.density(model, ax=plt.subplots()[1]):
+        assert sum(line.get_label().startswith("component") for line in ax.lines) == 2

@@ -20,6 +20,19 @@ _DEGENERACIES = {
 }
 
 
+def _values_at_the_floor(model: Any, collapsed: list[int]) -> Iterator[str]:
+    if not collapsed or not hasattr(model, "floors_"):
+        return
+    names, floors = column_names(model), model.floors_
+    values = (
+        f"{names[j]} = {model.means_[k, j] * (model.means_[k, j] ** 2 > floors[k, j] / 16) + 0:.6g}"
+        for k in collapsed
+        for j in np.flatnonzero(floors[k])
+    )
+    if found := list(dict.fromkeys(values)):
+        yield f"It is {abridge(found)}. For a constant, a flag or a code, exclude the column."
+
+
 def _trouble(model: Any) -> Iterator[str]:
     if getattr(model, "n_iter_", 0) and not model.converged_:
         yield f"EM did not converge in {model.n_iter_} iterations. Raise --max-iter."
@@ -27,6 +40,7 @@ def _trouble(model: Any) -> Iterator[str]:
     for reason in dict.fromkeys(degenerate.values()):
         found = abridge(str(k) for k, own in degenerate.items() if own == reason)
         yield f"Component {found}: {reason} ({_DEGENERACIES[reason]})."
+    yield from _values_at_the_floor(model, [k for k in degenerate if degenerate[k] == "collapsed"])
     tried = getattr(model, "results_", {}).get("n_components", [0])
     if min(tried) < max(tried) == model.best_params_["n_components"]:
         yield "The best K is the largest that was tried, so a larger one may be better."

@@ -16,7 +16,7 @@ from fastgmm.models.update import Relevance
 
 
 def floor_of(fit: Fit, statistics: Statistics) -> Floor:
-    """Return the floor that a model was fitted under. One that has none takes it from statistics."""
+    """Return the floor that a model was fitted under. Without one, take it from statistics."""
     floor = Floor.without_rows(statistics, fit.reg_covar)
     return floor._replace(least=np.asarray(fit.floors)) if np.any(fit.floors) else floor
 

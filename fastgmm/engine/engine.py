@@ -84,7 +84,7 @@ class Engine:
         return self.on(self.source.select(models)) if isinstance(self.source, Groups) else self
 
     def at_least(self, dtype: np.dtype) -> "Engine":
-        """Return an engine for the same rows that computes in ``dtype``, if that is more precise."""
+        """Return an engine for these rows that computes in ``dtype``, if that is more precise."""
         if dtype.itemsize <= self.dtype.itemsize:
             return self
         engine = Engine(self.source, self.device)

@@ -53,6 +53,6 @@ class Densities(NamedTuple):
         return np.abs(self.factors).max(axis=(0, 1, 2 if self.form.correlated else 3))
 
     def mean_gradient(self, counts: np.ndarray, centroids: np.ndarray) -> np.ndarray:
-        """Return the log-likelihood's gradient in the means: ``precision N_k (centroid - mean)``."""
+        """Return the gradient in the means: ``precision N_k (centroid - mean)``."""
         pulls = counts[..., None] * (centroids - self.means)
         return self.form.times(self.form.gram(self.factors), pulls)

@@ -1,6 +1,6 @@
 """The forms in which covariances and scatters are stored, and the algebra on each.
 
-The kernels know these forms, and no families. Matrices always have the shape (B, C, D, E): C is 1 if
+The kernels know these forms, and no families. Matrices have the shape (B, C, D, E): C is 1 if
 the K components share one matrix and K otherwise, and E is 1 if only the diagonal is kept and D
 otherwise.
 """

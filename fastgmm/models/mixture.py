@@ -1,7 +1,7 @@
 """`Mixture`: a batch of models. Each covariance family is a subclass.
 
 A family names its storage `form`, counts its parameters, and may `constrain` the M-step. It
-inherits the rest. docs/architecture.md works through an example.
+inherits the rest. docs/adding-a-model.md works through an example.
 """
 
 from collections.abc import Sequence

@@ -44,9 +44,9 @@ def _draw_density(ax: Axes, scene: Scene, j: int) -> None:
         ax.stairs(heights, edges, fill=True, color="0.82")
         top = np.clip(top, heights.max(), 2 * heights.max()) or top  # a spike is cut off
     ax.plot(grid, curves.sum(axis=1), color="black", linewidth=1.8, label="mixture")
-    for k, curve in enumerate(curves.T):
+    for k in scene.shown:
         label = f"component {k}: {scene.weights[k]:.1%}"
-        ax.plot(grid, curve, color=_colour(k), linewidth=1.1, label=label)
+        ax.plot(grid, curves[:, k], color=_colour(k), linewidth=1.1, label=label)
     ax.set(xlim=(low, high), ylim=(0, 1.05 * top), ylabel="density")
     ax.set_xlabel(scene.labels[j], parse_math=False)
 
@@ -68,7 +68,8 @@ def _draw_rows(ax: Axes, scene: Scene, i: int, j: int) -> None:
 def _draw_ellipses(ax: Axes, scene: Scene, i: int, j: int) -> None:
     _draw_rows(ax, scene, i, j)
     angles, halo = np.linspace(0, 2 * np.pi, 121), [withStroke(linewidth=2.5, foreground="white")]
-    for k, (mean, covariance) in enumerate(zip(scene.means, scene.covariances, strict=True)):
+    for k in scene.shown:
+        mean, covariance = scene.means[k], scene.covariances[k]
         # By spreads and correlation, since eigenvectors are lost between very different units.
         across, up = np.sqrt(covariance[[i, j], [i, j]])
         lag = np.arccos(np.clip(covariance[i, j] / (across * up or 1), -1, 1))

@@ -17,6 +17,7 @@ class Scene(NamedTuple):
     """K components and N rows, in the D columns that are drawn."""
 
     labels: list[str]
+    shown: list[int]  # the components that are drawn
     weights: np.ndarray  # (K,)
     means: np.ndarray  # (K, D)
     covariances: np.ndarray  # (K, D, D), whatever the family
@@ -79,6 +80,14 @@ def _label(name: str) -> str:
     return text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "…"
 
 
+def _occupied(model: Any) -> list[int]:
+    """Leave out the components of a Bayesian mixture that have no rows, and show only its prior."""
+    if not hasattr(model, "mean_precision_"):
+        return list(range(model._mixture().n_components))
+    counts = model.mean_precision_ - model.mean_precision_prior_
+    return np.flatnonzero(counts > 1e-6 * counts.sum()).tolist()
+
+
 def open_scene(model: Any, X: Any, columns: Any, sample_weight: Any) -> Scene:
     """Gather what is drawn. The same arguments give the same scene."""
     whole, names, rng = model._mixture(), model._names(), np.random.default_rng(0)
@@ -104,4 +113,6 @@ def open_scene(model: Any, X: Any, columns: Any, sample_weight: Any) -> Scene:
     ]
     labels = [_label(names[j]) if names else f"x{j}" for j in chosen]
     weights, means, covariances = (array[0] for array in mixture.relax(Full).arrays)
-    return Scene(labels, weights, means, covariances, rows, row_weights, np.array(limits))
+    return Scene(
+        labels, _occupied(model), weights, means, covariances, rows, row_weights, np.array(limits)
+    )

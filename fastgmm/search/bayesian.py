@@ -64,7 +64,7 @@ def _fit_from_bic(problem: Problem, settings: Settings, given: Given, rng: Rando
     rule = StoppingRule(_ITERATIONS, _NEGLIGIBLE_NATS / weight)
     run = run_em(sample, both, sampled.update(problem), rule, problem.monitor)
     # The other start wins only by keeping more components. With fewer it has lost a cluster: a
-    # rare one, or one that the bound of a diagonal model, which charges for a full one, undervalues.
+    # rare one, or one that is undervalued since a diagonal model's bound charges for a full one.
     live = (run.statistics.counts > sample.source.row_weight).sum(axis=1)
     is_sparse = run.likelihoods[0] >= run.likelihoods[1] or live[0] >= live[1]
     return finish(problem, settings, sparse if is_sparse else run.mixture.select(slice(1, 2)))

@@ -1,6 +1,6 @@
 """Projection pursuit: finding where in a component's rows a normal is most wrong.
 
-All functions take C components at once, as (C, M, D) centred rows with (C, M) weights that sum to 1.
+Each function takes C components, as (C, M, D) centred rows with (C, M) weights that sum to 1.
 """
 
 import math

@@ -84,7 +84,7 @@ class Sample:
         # A proposal can win on a small sample by fitting its noise, but not on other rows.
         if not self.is_whole and size <= c.TESTED_ROWS:
             batch = draw_with(source, strata, 2 * size, rng)
-            known = np.concatenate([stratum.positions for stratum in strata] or [[]])
+            known = np.concatenate([np.empty(0, np.intp), *(each.positions for each in strata)])
             self.test, self._weights, self._is_new = (
                 problem.rows.over(batch),
                 batch.weights,

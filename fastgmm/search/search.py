@@ -251,9 +251,9 @@ class Search:
 
     def _choose_family(self, simple: Mixture, own: Mixture) -> None:
         """Keep the surrogate only while it predicts other rows better than the family does."""
-        if self.sample.test is not self.sample.rows:
-            if self._score(own, self._tables) > self._score(simple, self._tables):
-                self.family = self._own
+        is_tested = self.sample.test is not self.sample.rows
+        if is_tested and self._score(own, self._tables) > self._score(simple, self._tables):
+            self.family = self._own
 
     def move_to(self, sample: Sample) -> bool:
         """Refine the best model on other rows, and say whether that gained more than overfit."""

@@ -1,7 +1,7 @@
 """Choosing the number of components and the family by an information criterion.
 
-All candidates are screened by a short search on the same growing samples. Those that are not clearly
-beaten are then fitted just as they would be alone, and the best of these wins.
+All candidates are screened by a short search on the same growing samples. Those that are not
+clearly beaten are then fitted just as they would be alone, and the best of these wins.
 """
 
 import copy
@@ -95,7 +95,7 @@ class Candidate:
 
 
 def _best_first(candidates: list[Candidate], refine: Callable[[Candidate], None]) -> None:
-    """Refine candidates until the rest are too far behind, by twice the most that one has gained."""
+    """Refine candidates until the rest are behind by twice the most that one has gained."""
     done: list[Candidate] = []
     gained, monitor = 0.0, candidates[0].search.problem.monitor
     for candidate in sorted(candidates, key=lambda each: each.expected_loss):

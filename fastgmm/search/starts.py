@@ -12,8 +12,8 @@ from fastgmm.engine.engine import Engine
 from fastgmm.kernels.cpu.seeding import kmeans_plus_plus
 from fastgmm.models.densities import Densities
 from fastgmm.models.forms import DIAGONAL, POOLED, Form, diagonals
-from fastgmm.search import constants as c
 from fastgmm.models.statistics import Statistics
+from fastgmm.search import constants as c
 
 METHODS = ("kmeans", "k-means++", "random", "random_from_data")
 _SPREAD_ROWS = 2**10

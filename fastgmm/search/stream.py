@@ -61,7 +61,7 @@ class Stream(NamedTuple):
         return float(self.summary.counts.sum())
 
     def _reprofiled(self, rows: Engine) -> "Stream":
-        """Take the floors of a far larger batch, and of the columns that were constant until now."""
+        """Take the floors of a far larger batch, and of columns that were constant until now."""
         n, was_constant = rows.source.n_weighted, self.summary.joined().typical_variances()[0] == 0
         is_telling = was_constant | (n > 2 * self.profiled)
         if not is_telling.any():
@@ -128,7 +128,7 @@ def _fit_summary(
     """Search on rows that stand for the summary, with the model so far as one of the starts."""
     values, weights = representatives(summary, rng)
     problem = Problem(like.on(like.source.with_rows(values, {WEIGHTS: weights})))
-    # A few of these rows would do for a component, which must not be narrower than any they stand for.
+    # A component could sit on a few of these rows, so none may be far narrower than the summary's.
     parts = Update(unconstrained(settings.family), shrinks=True, floor=floor)(summary).mixture
     narrowest = diagonals(parts.form.gram(parts.densities().factors))[0].max(axis=0) ** -1
     floors = np.maximum(floor.variances, narrowest / (2 * values.shape[1]))

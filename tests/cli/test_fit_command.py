@@ -169,7 +169,9 @@ def test_trouble_is_told_in_short_lines(frame):
     text = run("fit rows.csv -k 5 --seed 0 --max-iter 1 -o out.npz").stdout
     assert "trouble:  EM did not converge" in text
     frame.assign(a=frame.a.where(frame.a < 4, 8)).to_csv("rows.csv", index=False)
-    assert "collapsed" in summary(f"{FIT} rows.csv")["trouble"][0]
+    reason, value = summary(f"{FIT} rows.csv")["trouble"]
+    assert "collapsed" in reason
+    assert "a = 8" in value
     Path("notes.md").touch()
     assert run(f"{FIT} .").stderr.startswith("trouble: Skipped files")
 

@@ -123,7 +123,7 @@ def test_a_true_point_mass_is_kept_and_reported(family, value, copies, rng):
         model = make(family).fit(X)
     assert len(caught) == 1
     assert model.degenerate_components_ == {(spike := model.covariances_.argmin()): "collapsed"}
-    assert model.weights_[spike] == pytest.approx(copies / len(X), abs=3e-3)
+    assert model.weights_[spike] == pytest.approx(copies / len(X), abs=3 / len(X))
     assert model.floors_[spike] == pytest.approx(model.covariances_.min())
     assert not model.floors_[1 - spike]
 
