@@ -20,7 +20,7 @@ SCANS = 3  # for outliers, each after the last one changed the model
 # Effort.
 LEAST_EFFORT = 5e9  # operations, for up to 20 components
 EFFORT_IN_PASSES = 10  # over all rows, on top of that
-OVERTIME = 3  # times the effort, while each sweep of moves gains clearly
+OVERTIME = 40  # times the least effort, on top again, while each sweep of moves gains clearly
 NEGLIGIBLE_NATS = 0.005, 0.1  # per parameter: on a whole table, and on a sample
 MOST_NEGLIGIBLE = 0.01  # per row, and again for each 100 columns
 CLEAR_GAIN = 10  # times that

@@ -41,8 +41,9 @@ class Search:
         self._k, self._d = settings.n_components, problem.source.n_features
         self._tables = np.arange(len(sample.points))
         whole = self._own.form.pass_cost(problem.rows.rows_per_model, self._k, self._d)
-        self.effort = c.LEAST_EFFORT * max(self._k / 20, 1) + c.EFFORT_IN_PASSES * whole
-        self.effort *= (c.SCREENING_EFFORT if screening else 1) / len(self._tables) ** 0.5
+        share = (c.SCREENING_EFFORT if screening else 1) / len(self._tables) ** 0.5
+        self._least_effort = share * c.LEAST_EFFORT * max(self._k / 20, 1)
+        self.effort = self._least_effort + share * c.EFFORT_IN_PASSES * whole
         self._most_negligible = c.MOST_NEGLIGIBLE * (1 + self._d / 100)
         self._is_screening = screening
         self._spent = 0.0
@@ -198,7 +199,7 @@ class Search:
             is_clear = self.scores.sum() - before > c.CLEAR_GAIN * self._most_negligible * len(
                 self._tables
             )
-            if not self.may_go_on(c.OVERTIME if is_clear else 1):
+            if not self.may_go_on(c.OVERTIME * self._least_effort * is_clear):
                 break
         return improved
 
@@ -235,9 +236,9 @@ class Search:
         costs = costs + self._negligible[owners, None, None]
         return costs * self._rng.lognormal(0, spread, costs.shape)
 
-    def may_go_on(self, efforts: float = 1) -> bool:
+    def may_go_on(self, overtime: float = 0) -> bool:
         """Say whether there is effort left."""
-        return self._spent < efforts * self.effort and not self.problem.monitor.stopped
+        return self._spent < self.effort + overtime and not self.problem.monitor.stopped
 
     def _affordable(self, passes: int, most: int) -> int:
         return int(np.clip(self.effort / (passes * self._cost(self._k)), 1, most))
