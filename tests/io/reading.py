@@ -31,3 +31,8 @@ def values(found, numbers=None, keep=()):
 
 def matrix(found):
     return np.concatenate(batches(found, as_matrix=True))
+
+
+MANY = 3000  # rows of a CSV file that outlast the head and a block
+CLEAN = {"a": [1.5, -3.0], "b": [2.0, 4.25]}
+UNNAMED = {"x0": CLEAN["a"], "x1": CLEAN["b"]}
