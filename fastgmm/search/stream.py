@@ -85,29 +85,21 @@ class Stream(NamedTuple):
         stream, rng = self._reprofiled(rows), make_rng()
         size, update = _summarising(settings, stream.floors, source.marginalize)
         summary, is_new = absorb(stream.summary, rows, size, update, rng)
-        stream, history = (
-            stream._replace(summary=summary),
-            [float(statistics.log_likelihood[0]) / source.total_weight],
-        )
+        stream = stream._replace(summary=summary)
         assert update.floor is not None
         if size == 1:
-            statistics = summary._replace(form=model.form)
-            return stream, fit._replace(
-                mixture=settings.update(update.floor)(statistics, model).mixture,
-                history=history,
-                converged=False,
-            )
-        if not is_new and stream.total_weight < c.SEARCH_GROWTH * stream.searched:
+            exact = settings.update(update.floor)(summary._replace(form=model.form), model)
+            fit = fit._replace(mixture=exact.mixture)
+        elif is_new or stream.total_weight >= c.SEARCH_GROWTH * stream.searched:
+            fit = _fit_summary(summary, model, rows, settings, update.floor, rng)
+            stream = stream._replace(searched=stream.total_weight)
+        else:
             # Stepwise EM (Cappé and Moulines, 2009) keeps the model up to date between searches.
             past = model.as_statistics(self.total_weight * model.weights, statistics.row_weight)
             step = settings._replace(prior=PastRows(past)).update(update.floor)
-            return stream, fit._replace(
-                mixture=step(statistics, model).mixture, history=history, converged=False
-            )
-        fit = _fit_summary(summary, model, rows, settings, update.floor, rng)
-        return stream._replace(searched=stream.total_weight), fit._replace(
-            history=history, converged=False
-        )
+            fit = fit._replace(mixture=step(statistics, model).mixture)
+        history = [float(statistics.log_likelihood[0]) / source.total_weight]
+        return stream, fit._replace(history=history, converged=False)
 
 
 def _summarising(settings: Settings, floors: np.ndarray, has_missing: bool) -> tuple[int, Update]:
