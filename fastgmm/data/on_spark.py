@@ -8,7 +8,7 @@ from operator import itemgetter
 from typing import Any
 
 import pyarrow as pa
-from pyspark import TaskContext
+from pyspark import TaskContext, cloudpickle
 from pyspark.sql import functions, types
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 
@@ -158,7 +158,8 @@ class OnSpark(Partitioned):
 
     def _run(self, task: Task, on_rows: OnRows) -> Tally | None:
         tallies = _map_in_arrow(self._frame, partial(_run, self._job(task, self._n_jobs)), _TALLIES)
-        size, count = result_bytes(task, self.n_features), len(self._known.sizes or ())
+        size = result_bytes(task, self.n_features, cloudpickle.dumps)
+        count = len(self._known.sizes or ())
         excess = size * (count or _ASSUMED_PARTITIONS) / _driver_bytes(self._X.sparkSession)
         if excess > 1:
             group = functions.floor(tallies["first"] / _FAN_IN).alias("part")

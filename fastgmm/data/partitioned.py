@@ -5,7 +5,6 @@ A subclass says how a `Job` gets to the partitions. Counting, sampling and check
 
 import copy
 import math
-import pickle
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -140,12 +139,12 @@ def _shortlist_at_random(seed: int, size: int, limit: float, table: Table) -> Sh
     return shortlist
 
 
-def result_bytes(task: Task, n_features: int) -> int:
+def result_bytes(task: Task, n_features: int, dumps: Callable[[Task], bytes]) -> int:
     """Estimate the size of the result that a task gives for each partition."""
     if getattr(task, "func", task) in (_count_only, _shortlist_at_random):
         return 0  # a sample has one size, however many partitions share it
     # Statistics are as large as the model in the task. With no model, they are one covariance.
-    return max(len(pickle.dumps(task)), 8 * n_features**2)
+    return max(len(dumps(task)), 8 * n_features**2)
 
 
 class _Known:
