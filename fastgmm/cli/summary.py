@@ -23,9 +23,11 @@ _DEGENERACIES = {
 def _values_at_the_floor(model: Any, collapsed: list[int]) -> Iterator[str]:
     if not collapsed or not hasattr(model, "floors_"):
         return
+    from fastgmm.estimators.reporting import collapsed_value  # too slow an import for --help
+
     names, floors = column_names(model), model.floors_
     values = (
-        f"{names[j]} = {model.means_[k, j] * (model.means_[k, j] ** 2 > floors[k, j] / 16) + 0:.6g}"
+        f"{names[j]} = {collapsed_value(model.means_[k, j], floors[k, j])}"
         for k in collapsed
         for j in np.flatnonzero(floors[k])
     )

@@ -35,6 +35,11 @@ def warn_about_convergence(fit: Fit, was_stopped: bool, stacklevel: int) -> None
         )
 
 
+def collapsed_value(mean: float, variance: float) -> str:
+    """Show the value that a component sits on, without what leaks in from the rows beside 0."""
+    return f"{0.0 if abs(mean) < variance**0.5 / 4 else mean:.6g}"
+
+
 def _describe(fit: Fit, k: int, names: list[str] | None) -> str:
     (reason, columns), means = fit.degenerate[k], fit.mixture.means[0, k]
 
@@ -44,12 +49,8 @@ def _describe(fit: Fit, k: int, names: list[str] | None) -> str:
     if reason == "starved":
         return "starved (it has no rows)"
     if reason == "collapsed":
-        # To the digits that the floor leaves, so that what leaks in does not show.
-        spreads = fit.mixture.variances[0, k] ** 0.5
-        values = (
-            f"{name(j)} = {0.0 if abs(means[j]) < spreads[j] / 4 else means[j]:.6g}"
-            for j in columns
-        )
+        variances = fit.mixture.variances[0, k]
+        values = (f"{name(j)} = {collapsed_value(means[j], variances[j])}" for j in columns)
         return f"collapsed (on {abridge(values)})" if columns else reason
     return (
         f"{reason} (in its rows, {name(columns[0])} follows from those before it)"

@@ -5,6 +5,7 @@ more batch axis, so `fit_groups` searches as `fit` does.
 """
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -139,7 +140,7 @@ class Search:
             return self._update(family).select(owners[chosen])(statistics).mixture
 
         if self.family is not self._own:
-            self._choose_family(*(partition(f, self._tables) for f in (self.family, self._own)))
+            self._choose_family(lambda family: partition(family, self._tables))
             count = min(count, self._affordable(4 * c.LONG_RUN, c.MOST_STARTS))
         proposals = partition(self.family, np.arange(count * len(self._tables)))
         if (method := self.settings.init_params) != "kmeans":
@@ -250,24 +251,27 @@ class Search:
         needed = c.ROWS_PER_PARAMETER * self._own.count_parameters(self._k, self._d)
         return not self.sample.is_whole and self.sample.size < needed
 
-    def _choose_family(self, simple: Mixture, own: Mixture) -> None:
+    def _choose_family(self, model_of: Callable[[Family], Mixture]) -> None:
         """Keep the surrogate only while it predicts other rows better than the family does."""
-        is_tested = self.sample.test is not self.sample.rows
-        if is_tested and self._score(own, self._tables) > self._score(simple, self._tables):
+        if self.sample.test is self.sample.rows:
+            return
+        simple, own = (self._score(model_of(f), self._tables) for f in (self.family, self._own))
+        if own > simple:
             self.family = self._own
 
     def move_to(self, sample: Sample) -> bool:
         """Refine the best model on other rows, and say whether that gained more than overfit."""
         best, family = self.best, self._own
         self._use(sample)
+
+        def stepped(kind: Family) -> Mixture:
+            start = best.relax(kind)
+            return self._update(kind)(sample.rows.e_step(start.densities()), start).mixture
+
         if self.family is not family and not self.needs_more_rows():
             self.family = family
         elif self.family is not family:
-            once = (
-                self._update(f)(sample.rows.e_step(best.relax(f).densities()), best.relax(f))
-                for f in (self.family, family)
-            )
-            self._choose_family(*(estimate.mixture for estimate in once))
+            self._choose_family(stepped)
         before = sample.rows.likelihood(best.densities())[0] / sample.rows.source.total_weight
         self.offer(best)
         return bool(self.likelihoods - before > 2 * best.n_parameters / sample.n_rows)

@@ -91,7 +91,7 @@ class Stream(NamedTuple):
             exact = settings.update(update.floor)(summary._replace(form=model.form), model)
             fit = fit._replace(mixture=exact.mixture)
         elif is_new or stream.total_weight >= c.SEARCH_GROWTH * stream.searched:
-            fit = _fit_summary(summary, model, rows, settings, update.floor, rng)
+            fit = _fit_summary(summary, model, rows, settings, update, rng)
             stream = stream._replace(searched=stream.total_weight)
         else:
             # Stepwise EM (Cappé and Moulines, 2009) keeps the model up to date between searches.
@@ -114,14 +114,15 @@ def _fit_summary(
     model: Mixture,
     like: Engine,
     settings: Settings,
-    floor: Floor,
+    update: Update,
     rng: np.random.Generator,
 ) -> Fit:
     """Search on rows that stand for the summary, with the model so far as one of the starts."""
-    values, weights = representatives(summary, rng)
+    assert update.floor is not None
+    floor, (values, weights) = update.floor, representatives(summary, rng)
     problem = Problem(like.on(like.source.with_rows(values, {WEIGHTS: weights})))
     # A component could sit on a few of these rows, so none may be far narrower than the summary's.
-    parts = Update(unconstrained(settings.family), shrinks=True, floor=floor)(summary).mixture
+    parts = update(summary).mixture
     narrowest = diagonals(parts.form.gram(parts.densities().factors))[0].max(axis=0) ** -1
     floors = np.maximum(floor.variances, narrowest / (2 * values.shape[1]))
     problem.floor = floor._replace(profile=Profile.of_floors(floors))
